@@ -45,7 +45,10 @@ export function virtualClock(options: { start?: number } = {}): VirtualClock {
     scheduled = false;
     const next = timers.at(-1);
     if (!next || foreground === 0) return;
-    if (next.at > now && process.getActiveResourcesInfo().some(isFileWork)) return schedule();
+    if (next.at > now && process.getActiveResourcesInfo().some(isFileWork)) {
+      schedule();
+      return;
+    }
     timers.pop();
     if (!next.background) foreground--;
     now = next.at;

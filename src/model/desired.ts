@@ -1,0 +1,71 @@
+import type { Spread } from "./fleet.js";
+
+/** A VM's spec after merging and validation, in plain units. `undefined` means undeclared: leave it alone. */
+export interface DesiredVm {
+  fleet: string;
+  key: string;
+  name: string;
+  formerly: string[];
+  group?: { name: string; size: number; spread: Spread; spreadOver?: string };
+  /** A temporary member that holds the floor during a rollout. */
+  spare?: boolean;
+  id?: string;
+  adopt?: { id?: string };
+  driver?: string;
+  image?: string;
+  flavor?: string;
+  cpus?: number;
+  memoryMiB?: number;
+  rootDiskMiB?: number;
+  storage?: string;
+  clone?: "linked" | "full";
+  cpuModel?: string;
+  firmware?: "bios" | "uefi";
+  state: "running" | "stopped";
+  autostart?: boolean;
+  protect: boolean;
+  /** Sorted, without repeats. */
+  tags?: string[];
+  description?: string;
+  disks?: DesiredDisk[];
+  networks?: DesiredNic[];
+  waitForAddressMs?: number;
+  cloudInit?: DesiredCloudInit;
+  placement: { host?: string; labels?: Record<string, string>; together?: string; zone?: string };
+  /** The escape hatches by driver type, unchecked: a driver validates its own in `resolve`. */
+  driverOptions: Record<string, unknown>;
+}
+
+/** A data disk. */
+export interface DesiredDisk {
+  /** Letters, digits, `-` and `_`; at most 20 characters, so that it fits a disk's serial number. */
+  name: string;
+  sizeMiB: number;
+  keep: boolean;
+  storage?: string;
+}
+
+/** An interface. With neither `pool` nor `address` it uses DHCP. */
+export interface DesiredNic {
+  network: string;
+  pool?: string;
+  /** A bare IPv4 or IPv6 address. */
+  address?: string;
+  prefixLength?: number;
+  gateway?: string;
+  dns?: string[];
+  vlan?: number;
+  mtu?: number;
+  /** Only a MAC that the user declared, in lower case. */
+  mac?: string;
+}
+
+/** What cloud-init is given. */
+export interface DesiredCloudInit {
+  hostname?: string;
+  user?: string;
+  sshKeys?: string[];
+  dns?: string[];
+  searchDomains?: string[];
+  userData?: string;
+}
