@@ -1,0 +1,37 @@
+import { createHash } from "node:crypto";
+
+/** A key that the user vouches for. Its type is known only if the whole key was given. */
+export interface Pin {
+  fingerprint: string;
+  type?: string;
+}
+
+/** The fingerprint of a public key in wire format, as `ssh-keygen -l` prints it. */
+export function fingerprintOf(key: Buffer): string {
+  return `SHA256:${createHash("sha256").update(key).digest("base64").replace(/=+$/, "")}`;
+}
+
+/** The type that a public key in wire format begins with, such as `ssh-ed25519`. */
+export function typeOf(key: Buffer): string {
+  return key.length < 4 ? "" : key.toString("latin1", 4, 4 + key.readUInt32BE(0));
+}
+
+/** Reads `type base64 [comment]` into wire format. */
+export function readPublicKey(text: string): Buffer | undefined {
+  const [type, base64 = ""] = text.trim().split(/\s+/, 2);
+  const key = Buffer.from(base64, "base64");
+  return type && typeOf(key) === type ? key : undefined;
+}
+
+export function readPin(text: string): Pin | undefined {
+  const fingerprint = /^(SHA256:[A-Za-z0-9+/]{43})=?$/.exec(text.trim())?.[1];
+  if (fingerprint) return { fingerprint };
+  const key = readPublicKey(text);
+  return key && { fingerprint: fingerprintOf(key), type: typeOf(key) };
+}
+
+export const readPins = (pins: string | string[]): Pin[] => [pins].flat().flatMap((pin) => readPin(pin) ?? []);
+
+/** The signature algorithms by which a server can prove a key of this type. */
+export const algorithmsFor = (type: string): string[] =>
+  type === "ssh-rsa" ? ["rsa-sha2-512", "rsa-sha2-256", "ssh-rsa"] : [type];
