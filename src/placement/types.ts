@@ -1,0 +1,170 @@
+/** What a host has, or what a VM takes. Each may be fractional or 0. */
+export interface Resources {
+  cpus: number;
+  memoryMiB: number;
+  diskGiB: number;
+}
+
+/** Whether the members of a group must, should or need not stay apart. */
+export type Spread = "require" | "prefer" | "none";
+
+/** How hard to search. `thorough` is bounded by counted work, so it gives the same answer on every machine. */
+export type Effort = "quick" | "thorough";
+
+/** A hypervisor in a snapshot. */
+export interface PlacementHost extends Resources {
+  name: string;
+  labels?: Readonly<Record<string, string>>;
+  /** It keeps its VMs and takes no more. */
+  cordoned?: boolean;
+}
+
+/** A VM in a snapshot. List every guest that takes room, whoever owns it. */
+export interface PlacementVm extends Resources {
+  name: string;
+  /** Where it is now. A VM without a host is one to place. */
+  host?: string | null;
+  group?: string | null;
+  /** Overrides the `spread` option. Where the members of a group differ, the strictest holds for all. */
+  spread?: Spread;
+  /** A host label, such as `"rack"`, to spread the group over. */
+  spreadOver?: string;
+  /** The only host that it may be on. */
+  pin?: string;
+  /** Labels that its host must have. */
+  hostLabels?: Readonly<Record<string, string>>;
+  /** VMs with the same word share a host. */
+  together?: string;
+  /** Hosts that it cannot go to, each with the reason. Let VMs share one object where you can: that is faster. */
+  excluded?: Readonly<Record<string, string>>;
+  /** With `false`, no plan moves it. */
+  movable?: boolean;
+}
+
+/** A cluster at one moment, as plain JSON. Hosts may already be overfull, and rules already broken. */
+export interface Snapshot {
+  hosts: readonly PlacementHost[];
+  vms: readonly PlacementVm[];
+}
+
+/** A host as a strategy of your own sees it, counting the VMs that this call has placed so far. */
+export interface Candidate extends PlacementHost {
+  /** After the reserve and overcommit. */
+  capacity: Resources;
+  used: Resources;
+  free: Resources;
+  vmCount: number;
+}
+
+/** Rates a host for a VM. The highest wins, and ties go to the less loaded host. */
+export type ScoreHost = (host: Candidate, vm: PlacementVm) => number;
+
+/** Says whether a host will do for a VM: `true`, or else `false` or the reason why not. */
+export type FilterHost = (host: Candidate, vm: PlacementVm) => boolean | string;
+
+/** A strategy of your own. It chooses among the hosts that the constraints and the spread leave. */
+export interface CustomStrategy {
+  filter?: FilterHost;
+  score?: ScoreHost;
+}
+
+/** The built-in strategies. */
+export type StrategyName = "least-loaded" | "round-robin" | "random" | "pack";
+
+/** How to choose among the hosts that would do. A bare function is a `score`. */
+export type Strategy = StrategyName | CustomStrategy | ScoreHost;
+
+/** What counts as room and as a rule. A host's capacity is (its size − `reserve`) × `overcommit`. */
+export interface ConstraintOptions {
+  /** For groups whose VMs do not say. Default `"prefer"`. */
+  spread?: Spread;
+  /** Each ratio defaults to 1. */
+  overcommit?: { cpus?: number; memory?: number; disk?: number };
+  /** Kept back on every host. Each defaults to 0. */
+  reserve?: Partial<Resources>;
+}
+
+/** The options of `place`. */
+export interface PlaceOptions extends ConstraintOptions {
+  /** Default `"least-loaded"`. */
+  strategy?: Strategy;
+  /** Default `"quick"`. */
+  effort?: Effort;
+  /** For `random`, and for the searches. Default 0. */
+  seed?: number | string;
+  /** The host that `round-robin` used last. It starts with the next one, or with the first if this one is gone. */
+  after?: string;
+}
+
+/** A VM and the host chosen for it. */
+export interface Assignment {
+  name: string;
+  host: string;
+}
+
+/** A VM that no host can take. */
+export interface Unplaced {
+  name: string;
+  /** For each host, why not. */
+  reasons: Readonly<Record<string, string>>;
+}
+
+/** The result of `place`. */
+export interface Placement {
+  /** For the VMs that had no host, in the order of the snapshot. */
+  assignments: Assignment[];
+  /** `why[i]` says why `assignments[i]` has its host. */
+  why: string[];
+  unplaced: Unplaced[];
+  /** With `round-robin`: the `after` to give to the next call. */
+  after?: string;
+}
+
+/** The options of `planRebalance`. */
+export interface RebalanceOptions extends ConstraintOptions {
+  /** The most moves to plan. Repairs come first. */
+  maxMoves?: number;
+  /** Hosts to empty. Only their VMs move. */
+  drain?: readonly string[];
+  /** With `false`, broken rules are repaired and the load is left as it is. */
+  balance?: boolean;
+  /** Default `"quick"`. `"thorough"` also exchanges VMs, for a more even load at the price of more moves. */
+  effort?: Effort;
+  /** For the search that a tight drain needs. Default 0. */
+  seed?: number | string;
+}
+
+/** One migration. */
+export interface Move {
+  name: string;
+  from: string;
+  to: string;
+}
+
+/** The standard deviation of used ÷ capacity over the hosts in service, in percentage points. */
+export interface Imbalance {
+  cpus: number;
+  memory: number;
+}
+
+/** A hard rule that is broken on a host. */
+export interface Breach {
+  host: string;
+  /** The VM concerned. An overfull host has none. */
+  name?: string;
+  reason: string;
+}
+
+/** The result of `planRebalance`. */
+export interface Rebalance {
+  /** In an order that is safe to run. */
+  moves: Move[];
+  /** `why[i]` says what `moves[i]` is for. */
+  why: string[];
+  /** The VMs that stay on a drained host. */
+  stuck: Unplaced[];
+  /** The hard rules that are still broken after the moves. */
+  breaches: Breach[];
+  before: Imbalance;
+  after: Imbalance;
+}
