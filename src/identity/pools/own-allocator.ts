@@ -1,0 +1,110 @@
+import { createHash } from "node:crypto";
+import { DroverError } from "../../base/errors.js";
+import { plural, printable } from "../../base/text.js";
+import { keyedMutex } from "../keyed-mutex.js";
+import type { StoreCallOptions } from "../store.js";
+import type { Allocator } from "./allocator.js";
+import { isAvoided } from "./avoid.js";
+import type { Space } from "./definitions.js";
+import type { Ledger } from "./ledger.js";
+import { MAC } from "./notation.js";
+import { countOf, findFrom } from "./spans.js";
+import type { AllocateOptions } from "./types.js";
+
+/** One listing of the pool, and what this registry has tried since. It only guides the search: the ledger decides. */
+interface Survey {
+  /** Counts listings, from 1. */
+  serial: number;
+  taken: Set<bigint>;
+  keys: Set<string>;
+  tried: Set<bigint>;
+  /** Nothing below it is worth trying. */
+  cursor: bigint;
+}
+
+/** Hands out the values of a range, a subnet or a MAC prefix, at a cost that does not grow with the pool. */
+export class OwnAllocator implements Allocator {
+  private readonly inTurn = keyedMutex();
+  private survey: Survey = { serial: 0, taken: new Set(), keys: new Set(), tried: new Set(), cursor: 0n };
+  private surveysBegun = 0;
+
+  constructor(
+    private readonly ledger: Ledger,
+    private readonly space: Space,
+  ) {}
+
+  allocate(key: string, options: AllocateOptions): Promise<string> {
+    let isListed = false;
+    const propose = async (): Promise<string | undefined> => {
+      const value = await this.pick(key, options);
+      if (value !== undefined) return this.space.notation.format(value);
+      // Another runner may just have given the last value to this very key.
+      if (isListed || !this.survey.keys.has(key)) throw this.exhausted(key);
+      isListed = true;
+      return undefined;
+    };
+    return this.ledger.assign(key, propose, options);
+  }
+
+  async reserve(key: string, value: string, options: StoreCallOptions): Promise<void> {
+    await this.ledger.reserve(key, value, options);
+    const position = this.space.notation.parse(value);
+    if (position !== undefined) this.survey.taken.add(position);
+  }
+
+  async release(key: string, options: StoreCallOptions): Promise<void> {
+    const value = this.space.notation.parse((await this.ledger.free(key, options)) ?? "");
+    if (value === undefined) return;
+    this.survey.taken.delete(value);
+    this.survey.tried.delete(value);
+    if (value < this.survey.cursor) this.survey.cursor = value;
+  }
+
+  private async pick(key: string, { avoid, signal }: AllocateOptions): Promise<bigint | undefined> {
+    const { notation, spans } = this.space;
+    const isFree = (value: bigint): boolean =>
+      !this.survey.taken.has(value) && !(avoid && isAvoided(notation.format(value), avoid));
+    const next = (): bigint | undefined => {
+      const { tried, cursor } = this.survey;
+      const start = notation === MAC ? this.homeOf(key) : cursor;
+      const isUntried = (value: bigint): boolean => !tried.has(value) && isFree(value);
+      const value = findFrom(spans, start, isUntried) ?? findFrom(spans, 0n, isUntried);
+      if (value === undefined) return undefined;
+      tried.add(value);
+      this.survey.cursor = value + 1n;
+      return value;
+    };
+    // MACs are scattered, so the first try nearly always wins and a listing would be wasted.
+    if (this.survey.serial === 0 && notation !== MAC) await this.surveyAfter(0, signal);
+    const value = next();
+    if (value !== undefined) return value;
+    await this.surveyAfter(this.surveysBegun, signal);
+    // A value that another call is trying may yet be left over, so the pool is not full until it is taken.
+    return next() ?? findFrom(spans, 0n, isFree);
+  }
+
+  private homeOf(key: string): bigint {
+    const { spans } = this.space;
+    return (spans[0]?.[0] ?? 0n) + (createHash("sha256").update(key).digest().readBigUInt64BE() % countOf(spans));
+  }
+
+  /** Calls that wait together share one listing. */
+  private surveyAfter(serial: number, signal: AbortSignal | undefined): Promise<void> {
+    return this.inTurn("survey", signal, async () => {
+      if (this.survey.serial > serial) return;
+      const begun = ++this.surveysBegun;
+      const holders = await this.ledger.holders({ signal });
+      const taken = new Set([...holders.keys()].flatMap((value) => this.space.notation.parse(value) ?? []));
+      this.survey = { serial: begun, taken, keys: new Set(holders.values()), tried: new Set(), cursor: 0n };
+    });
+  }
+
+  private exhausted(key: string): DroverError {
+    const size = plural(Number(countOf(this.space.spans)), "value");
+    const message = `The pool "${this.ledger.pool}" has nothing left for "${key}": it has ${size}, and none is free.`;
+    return new DroverError(
+      "pool-exhausted",
+      printable(`${message} Widen the pool, or release what is no longer used.`),
+    );
+  }
+}

@@ -1,0 +1,161 @@
+import { readFile, readFileSync } from "node:fs";
+import { mkdir, open, readdir, rm, stat } from "node:fs/promises";
+import { dirname, join, resolve } from "node:path";
+import { systemClock } from "../../base/clock.js";
+import { DroverError, isDroverError, messageOf, throwIfAborted, ValidationError } from "../../base/errors.js";
+import type { Json } from "../../base/json.js";
+import { byKey, type Store, type StoreEntry } from "../store.js";
+import { folderOf, isDocumentPath, newVersion, pathOf, readDocument, toEntry, writeDocument } from "./document.js";
+import { codeOf, commit } from "./file-commit.js";
+import { lanes } from "./lanes.js";
+
+const FILES_AT_ONCE = 16;
+const MOST_ATTEMPTS = 50;
+const LEFTOVER_AGE_MS = 3_600_000;
+
+function ignoreMissing(error: unknown): undefined {
+  if (codeOf(error) !== "ENOENT") throw error;
+}
+
+async function writeSynced(file: string, text: string): Promise<void> {
+  const handle = await open(file, "wx");
+  try {
+    await handle.writeFile(text);
+    await handle.datasync();
+  } finally {
+    await handle.close();
+  }
+}
+
+// A rename outlasts a power cut only once its folder is synced. Windows and some network file systems cannot.
+async function syncFolder(folder: string): Promise<void> {
+  if (process.platform === "win32") return;
+  const handle = await open(folder, "r");
+  try {
+    await handle.sync();
+  } catch (error) {
+    if (codeOf(error) !== "EINVAL" && codeOf(error) !== "ENOTSUP") throw error;
+  } finally {
+    await handle.close();
+  }
+}
+
+class Folder {
+  private readonly scratch: string;
+  /** Folders that are known to exist on disk. */
+  private readonly made = new Set<string>();
+
+  constructor(private readonly root: string) {
+    this.scratch = join(root, ".writing");
+  }
+
+  read(path: string): Promise<StoreEntry | undefined> {
+    // The callback form takes half the time of the one in fs/promises.
+    return new Promise<Buffer>((found, failed) => {
+      readFile(join(this.root, path), (error, bytes) => (error ? failed(error) : found(bytes)));
+    }).then((bytes) => this.open(path, bytes), ignoreMissing);
+  }
+
+  async pathsUnder(folder: string): Promise<string[]> {
+    const children = (await readdir(join(this.root, folder), { withFileTypes: true }).catch(ignoreMissing)) ?? [];
+    let paths = children.map(({ name }) => folder + name).filter(isDocumentPath);
+    for (const child of children) {
+      if (!child.isDirectory() || child.name.includes(".")) continue;
+      paths = paths.concat(await this.pathsUnder(`${folder}${child.name}/`));
+    }
+    return paths;
+  }
+
+  async swap(
+    key: string,
+    expected: string | undefined,
+    value: Json | undefined,
+    signal?: AbortSignal,
+  ): Promise<boolean> {
+    const path = pathOf(key);
+    const file = join(this.root, path);
+    const isStillExpected = (): boolean => this.readNow(path)?.version === expected;
+    for (let attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
+      if (!isStillExpected()) return false;
+      if (expected === undefined && value === undefined) return true;
+      const draft = value === undefined ? undefined : join(this.scratch, `${newVersion()}.draft`);
+      try {
+        await this.prepare(dirname(file));
+        if (draft) await writeSynced(draft, writeDocument({ key, version: newVersion(), value }));
+        throwIfAborted(signal);
+        const outcome = commit({ scratch: this.scratch, key, file, draft, isStillExpected });
+        if (outcome === "done") await syncFolder(dirname(file));
+        if (outcome !== "displaced") return outcome === "done";
+      } catch (error) {
+        if (draft) await rm(draft, { force: true }).catch(() => undefined);
+        ignoreMissing(error);
+      }
+      // Either another writer was quicker, or the folders were deleted under us.
+      this.made.clear();
+      if (attempt > 1) await systemClock.sleep(Math.random() * attempt * 2, signal);
+    }
+    throw new Error(`other processes kept ${file} in use`);
+  }
+
+  private open(path: string, bytes: Buffer): StoreEntry | undefined {
+    return toEntry(readDocument(bytes, path, `The file ${join(this.root, path)}`));
+  }
+
+  private readNow(path: string): StoreEntry | undefined {
+    try {
+      return this.open(path, readFileSync(join(this.root, path)));
+    } catch (error) {
+      return ignoreMissing(error);
+    }
+  }
+
+  private async prepare(folder: string): Promise<void> {
+    if (this.made.has(folder)) return;
+    const top = dirname((await mkdir(this.root, { recursive: true })) ?? this.scratch);
+    await mkdir(this.scratch, { recursive: true });
+    await mkdir(folder, { recursive: true });
+    for (let at = folder; at.length > top.length; at = dirname(at)) await syncFolder(dirname(at));
+    if (this.made.size === 0) await this.sweep();
+    this.made.add(folder);
+  }
+
+  /** Removes what killed processes left. A writer that is only paused starts again. */
+  private async sweep(): Promise<void> {
+    for (const name of await readdir(this.scratch)) {
+      const leftover = join(this.scratch, name);
+      const facts = await stat(leftover).catch(ignoreMissing);
+      if (facts && Date.now() - facts.mtimeMs > LEFTOVER_AGE_MS) await rm(leftover, { recursive: true, force: true });
+    }
+  }
+}
+
+/**
+ * A store of one readable JSON file a key, under `directory`, which is created by the first write. Writes are atomic
+ * and synced, and safe between the processes of one machine.
+ */
+export function fileStore(directory: string): Store {
+  if (typeof directory !== "string" || directory.trim() === "") {
+    throw new ValidationError("The file store", [{ path: "directory", message: 'Give a path, such as ".drover".' }]);
+  }
+  const root = resolve(directory);
+  const folder = new Folder(root);
+  const inLane = lanes(FILES_AT_ONCE);
+
+  function explain(cause: unknown): never {
+    if (isDroverError(cause)) throw cause;
+    const advice = "Check that it is a directory that this user may read and write, on a disk with room.";
+    throw new DroverError("store-failed", `The store in ${root} failed: ${messageOf(cause)}. ${advice}`, { cause });
+  }
+
+  return {
+    get: (key, { signal } = {}) => inLane(key, signal, () => folder.read(pathOf(key))).catch(explain),
+    async list(prefix, { signal } = {}) {
+      const paths = await inLane(prefix, signal, () => folder.pathsUnder(folderOf(prefix))).catch(explain);
+      const reads = paths.map((path) => inLane(prefix, signal, () => folder.read(path)));
+      const entries = await Promise.all(reads).catch(explain);
+      return entries.flatMap((entry) => (entry?.key.startsWith(prefix) ? [entry] : [])).sort(byKey);
+    },
+    compareAndSwap: (key, expected, value, { signal } = {}) =>
+      inLane(key, signal, () => folder.swap(key, expected, value, signal)).catch(explain),
+  };
+}
