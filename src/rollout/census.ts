@@ -1,0 +1,75 @@
+import { throwIfAborted } from "../base/errors.js";
+import { withDeadline } from "../base/wait.js";
+import type { Member, Run } from "./run.js";
+
+/** Healthy, not healthy, or unknown. */
+type Sighting = boolean | undefined;
+
+const PROBES_AT_ONCE = 256;
+
+async function probeAll<T>(run: Run<T>, items: T[], signal: AbortSignal): Promise<boolean[]> {
+  const { health, clock } = run.job;
+  const passed = items.map(() => health === undefined);
+  if (!health) return passed;
+  let next = 0;
+  // Probes that begin in the same millisecond share a deadline, which costs far more than a quick probe.
+  const probeSome = async (signal: AbortSignal): Promise<void> => {
+    const began = clock.now();
+    do {
+      const index = next++;
+      const answer = await health(items[index] as T, { signal });
+      if (signal.aborted) return;
+      passed[index] = answer === true;
+    } while (next < items.length && clock.now() === began);
+  };
+  const deadline = { clock, signal, timeoutMs: run.timings.probeTimeoutMs, what: "a health probe" };
+  const lane = async (): Promise<void> => {
+    while (next < items.length) await withDeadline(deadline, probeSome).catch(() => throwIfAborted(signal));
+  };
+  await Promise.all(Array.from({ length: Math.min(PROBES_AT_ONCE, items.length) }, lane));
+  return passed;
+}
+
+/** Asks the platform, within a deadline, whether each item is running. */
+export async function observe<T>(run: Run<T>, items: T[], signal: AbortSignal): Promise<readonly Sighting[]> {
+  const { observe: ask, clock } = run.job;
+  if (!ask || items.length === 0) return items.map(() => true);
+  const timeoutMs = Math.max(run.timings.healthTimeoutMs, run.timings.floorTimeoutMs);
+  return withDeadline({ clock, signal, timeoutMs, what: "the state of the members" }, (inner) => ask(items, inner));
+}
+
+async function look<T>(run: Run<T>, members: Member<T>[], signal: AbortSignal): Promise<void> {
+  const items = members.map(({ item }) => item);
+  const running = await observe(run, items, signal);
+  const passed = await probeAll(
+    run,
+    items.filter((_, index) => running[index]),
+    signal,
+  );
+  const now = run.job.clock.now();
+  let probed = 0;
+  members.forEach((member, index) => {
+    const healthy = running[index] && passed[probed++];
+    member.alwaysDown = healthy === false && member.alwaysDown !== false;
+    member.healthySince = healthy ? (member.healthySince ?? now) : undefined;
+    if (member.withdrawn) return;
+    run.setAvailable(member, member.healthySince !== undefined && now - member.healthySince >= run.timings.minReadyMs);
+  });
+}
+
+/**
+ * Looks afresh at every member that could count, and at `also`, and gives those that do count. One that comes back
+ * from its change meanwhile is not among them: the room that it makes is spent only after a later census.
+ */
+export async function takeCensus<T>(run: Run<T>, also: Member<T>[], signal: AbortSignal): Promise<Set<Member<T>>> {
+  const { clock } = run.job;
+  const present = run.everyone.filter(({ withdrawn }) => !withdrawn);
+  const began = clock.now();
+  await look(run, present.concat(also), signal);
+  const counted = present.filter(({ available }) => available);
+  // Waiting for a dead member's probe to time out has made the other answers old.
+  if (counted.length < present.length + also.length && clock.now() - began > run.timings.intervalMs) {
+    await look(run, counted, signal);
+  }
+  return new Set(counted.filter(({ available }) => available));
+}

@@ -1,0 +1,14 @@
+export type {
+  Amount,
+  BatchReport,
+  HealthCheck,
+  HookContext,
+  HttpProbe,
+  Probe,
+  RolloutEvent,
+  RolloutHook,
+  RolloutPolicy,
+  RolloutProgress,
+} from "./policy.js";
+export type { Dial } from "./probe.js";
+export { RolloutError, type RolloutOptions, type RolloutResult, rollout } from "./rollout.js";

@@ -1,0 +1,107 @@
+import { throwIfAborted } from "../base/errors.js";
+import { untilAborted } from "../base/wait.js";
+import type { Gate } from "./gate.js";
+import type { RolloutHook } from "./policy.js";
+import type { Member, Run } from "./run.js";
+
+export interface TurnTools<T> {
+  gate: Gate<T>;
+  /** Whether the floor, judged afresh, still lets the member go down. */
+  recheck(): Promise<boolean>;
+  signal: AbortSignal;
+}
+
+/** `deferred`: it was put back unchanged. `gone`: it is down for good. */
+export type TurnEnd = "ended" | "deferred" | "gone";
+
+/** Takes one admitted member through its hooks, change and gate, and records the outcome. It never rejects. */
+export async function takeTurn<T>(run: Run<T>, member: Member<T>, tools: TurnTools<T>): Promise<TurnEnd> {
+  const { job } = run;
+  const { item } = member;
+  const { signal } = tools;
+  const { before, after } = job.usesHooks?.(item) === false ? { before: undefined, after: undefined } : job.policy;
+  const staysDown = job.staysDown?.(item) ?? false;
+  let drained = false;
+  let revertible = false;
+
+  async function call(hook: RolloutHook<T> | undefined): Promise<void> {
+    if (!hook) return;
+    throwIfAborted(signal);
+    await untilAborted(Promise.resolve(hook(item, { signal })), signal);
+  }
+
+  async function rejoin(): Promise<void> {
+    await call(after);
+    drained = false;
+  }
+
+  function markHealthy(): void {
+    member.healthySince = Number.NEGATIVE_INFINITY;
+    member.withdrawn = false;
+    run.setAvailable(member, true);
+  }
+
+  async function getReady(): Promise<boolean> {
+    const admittedAt = job.clock.now();
+    await call(job.prepare);
+    if (run.stopped) return false;
+    drained = before !== undefined;
+    await call(before);
+    const isStale = before !== undefined || job.clock.now() - admittedAt > run.timings.intervalMs;
+    return !(member.disruptive && job.floor > 0 && isStale) || tools.recheck();
+  }
+
+  async function carryOut(): Promise<void> {
+    throwIfAborted(signal);
+    member.outcome = { status: "unknown" };
+    revertible = !staysDown;
+    await call(job.change);
+    if (!staysDown) {
+      await tools.gate(item, signal);
+      run.emit({ type: "healthy", item });
+    }
+    // A confirmation that failed may have discarded what a revert would return to.
+    revertible = false;
+    await call(job.confirm);
+    drained = after !== undefined;
+    await rejoin();
+    await call(job.commit);
+    member.outcome = { status: "done" };
+    run.done++;
+    if (!staysDown) markHealthy();
+    run.emit({ type: "done", item });
+  }
+
+  async function recover(error: unknown): Promise<void> {
+    run.fail(member, error);
+    if (revertible && job.revert && job.policy.onFailure === "revert" && run.isActive()) {
+      try {
+        await call(job.revert);
+        await tools.gate(item, signal);
+        await rejoin();
+        member.outcome = { status: "failed", error, reverted: true };
+        markHealthy();
+        return run.emit({ type: "reverted", item });
+      } catch (revertError) {
+        member.outcome = { status: "failed", error, reverted: false, revertError };
+      }
+    }
+    member.withdrawn = drained || !run.canSee;
+  }
+
+  try {
+    const isReady = await getReady();
+    // Checked first, because the member may be in another runner's hands by now.
+    if (!run.isActive()) return "ended";
+    if (!isReady || run.stopped) {
+      if (drained) await rejoin();
+      member.withdrawn = false;
+      return "deferred";
+    }
+    await carryOut();
+    return staysDown ? "gone" : "ended";
+  } catch (error) {
+    if (!signal.aborted) await recover(error);
+    return "ended";
+  }
+}
