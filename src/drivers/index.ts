@@ -2,7 +2,7 @@ export type { Clock } from "../base/clock.js";
 export { DroverError, type ErrorCode, type Problem } from "../base/errors.js";
 export type { Change, Downtime } from "../model/change.js";
 export type { DesiredCloudInit, DesiredDisk, DesiredNic, DesiredVm } from "../model/desired.js";
-export type { Mark, MarkRules, PendingChange, UnreadableMark } from "../model/mark.js";
+export type { Mark, MarkNic, MarkRules, PendingChange, UnreadableMark } from "../model/mark.js";
 export { decodeMark, encodeMark } from "../model/mark.js";
 export { compareVm, type Difference, type DifferenceKind, diffVm, type Judgement } from "./diff.js";
 export type * from "./driver.js";

@@ -1,4 +1,23 @@
-import type { Spread } from "./fleet.js";
+import type { GroupRollout, Spread } from "./fleet.js";
+
+/** A fleet after validation, with every VM listed. */
+export interface DesiredFleet {
+  name: string;
+  /** The first holds the VMs outside groups. */
+  groups: DesiredGroup[];
+  /** Where in the fleet a VM's field was declared, such as `groups[0].vm.memory` for `memory`. */
+  pathOf(vm: DesiredVm, field: string): string;
+}
+
+export interface DesiredGroup {
+  name: string | null;
+  path: string;
+  policy: GroupRollout;
+  after: string[];
+  members: DesiredVm[];
+  /** The temporary members that `surge` allows. */
+  spares: DesiredVm[];
+}
 
 /** A VM's spec after merging and validation, in plain units. `undefined` means undeclared: leave it alone. */
 export interface DesiredVm {

@@ -23,9 +23,9 @@ export interface Mark {
   /** The image as it was declared. */
   image?: string;
   /** The interfaces that Drover manages, in order. Any further ones were added by hand. */
-  nics: { mac: string; address?: string; pool?: string }[];
+  nics: MarkNic[];
   /** The data disks that Drover manages. */
-  disks: { name: string; keep: boolean }[];
+  disks: { name: string; keep: boolean; storage?: string }[];
   /** Salted digests of what was declared and cannot be read back, by field. */
   digests: Record<string, string>;
   rules: MarkRules;
@@ -35,6 +35,14 @@ export interface Mark {
   heldOn?: string;
   /** The driver's own notes. The core carries them over from the mark that it last read. */
   notes?: Record<string, string>;
+}
+
+/** An interface's lasting values. An address from a pool is held there under the key `claim`. */
+export interface MarkNic {
+  mac: string;
+  address?: string;
+  pool?: string;
+  claim?: string;
 }
 
 /** What an operation must honour when it does not have the fleet's declaration. */
@@ -56,6 +64,8 @@ export interface PendingChange {
   action: "create" | "update" | "restart" | "migrate" | "revert" | "delete";
   from?: string;
   to?: string;
+  /** What the mark said before the change, for a revert to return to. */
+  before?: Pick<Mark, "image" | "nics" | "digests">;
 }
 
 /** A mark that cannot be used, with whatever could still be read of whose it is. */
@@ -73,6 +83,9 @@ const maybeText = z.optional(text);
 const maybeFlag = z.optional(z.boolean());
 const count = z.int().check(z.gte(0));
 
+const nics = z.array(z.object({ mac: text, address: maybeText, pool: maybeText, claim: maybeText }));
+const digests = z.record(text, text);
+
 export const markSchema: z.ZodMiniType<Mark> = z.object({
   fleet: text.check(z.minLength(1)),
   key: text.check(z.minLength(1)),
@@ -85,9 +98,9 @@ export const markSchema: z.ZodMiniType<Mark> = z.object({
   group: maybeText,
   spare: maybeFlag,
   image: maybeText,
-  nics: z.array(z.object({ mac: text, address: maybeText, pool: maybeText })),
-  disks: z.array(z.object({ name: text.check(z.regex(/^[\w-]{1,20}$/)), keep: z.boolean() })),
-  digests: z.record(text, text),
+  nics,
+  disks: z.array(z.object({ name: text.check(z.regex(/^[\w-]{1,20}$/)), keep: z.boolean(), storage: maybeText })),
+  digests,
   rules: z.object({
     pin: maybeText,
     labels: z.optional(z.record(text, text)),
@@ -103,6 +116,7 @@ export const markSchema: z.ZodMiniType<Mark> = z.object({
       action: z.enum(["create", "update", "restart", "migrate", "revert", "delete"]),
       from: maybeText,
       to: maybeText,
+      before: z.optional(z.object({ image: maybeText, nics, digests })),
     }),
   ),
   heldOn: maybeText,

@@ -1,0 +1,91 @@
+import type { Problem } from "../base/errors.js";
+import { suggest } from "../base/text.js";
+import type { DesiredFleet, DesiredGroup, DesiredVm } from "./desired.js";
+
+const quote = JSON.stringify;
+
+/** Finds what two VMs of a fleet may not share. */
+export function checkAcrossVms(fleet: DesiredFleet): Problem[] {
+  const problems: Problem[] = [];
+  const vms = fleet.groups.flatMap(({ members, spares }) => [...members, ...spares]);
+  const holders = new Map<string, DesiredVm>();
+  const claim = (vm: DesiredVm, what: string, field: string, remedy: string): boolean => {
+    const holder = holders.get(what);
+    if (!holder) holders.set(what, vm);
+    else {
+      const message = `Duplicate ${what}: ${fleet.pathOf(holder, "") || "another VM"} has it too. ${remedy}`;
+      problems.push({ path: fleet.pathOf(vm, field), message });
+    }
+    return !holder;
+  };
+
+  for (const vm of vms) {
+    const isNewKey = claim(
+      vm,
+      `key ${quote(vm.key)}`,
+      vm.key === vm.name ? "name" : "key",
+      "Keys are unique in a fleet.",
+    );
+    if (isNewKey) claim(vm, `name ${quote(vm.name)}`, "name", "Rename one.");
+    const id = vm.adopt?.id ?? vm.id;
+    if (id !== undefined) claim(vm, `id ${quote(vm.driver ? `${vm.driver}/${id}` : id)}`, "id", "Change one.");
+    if (vm.id !== undefined && id !== vm.id) {
+      problems.push({ path: fleet.pathOf(vm, "id"), message: 'This differs from the id under "adopt". Remove one.' });
+    }
+    vm.networks?.forEach(({ network, vlan, address, mac }, index) => {
+      const segment = `${quote(network)}${vlan ? ` VLAN ${vlan}` : ""}`;
+      if (address)
+        claim(vm, `address ${address} on ${segment}`, `networks[${index}].address`, "Use a pool, or change one.");
+      if (mac) claim(vm, `MAC ${mac}`, `networks[${index}].mac`, "Leave it out, or change one.");
+    });
+  }
+  for (const vm of vms) {
+    vm.formerly.forEach((former, index) => {
+      const field = `formerly[${index}]`;
+      if (!holders.has(`key ${quote(former)}`)) claim(vm, `former key ${quote(former)}`, field, "Remove one.");
+      else {
+        const message = `${quote(former)} is listed as both a current and a former key. Apply the rename first, then reuse it.`;
+        problems.push({ path: fleet.pathOf(vm, field), message });
+      }
+    });
+  }
+  return [...problems, ...fleet.groups.flatMap(checkSurge)];
+}
+
+function checkSurge({ path, members, spares }: DesiredGroup): Problem[] {
+  if (spares.length === 0) return [];
+  const vms = [...members, ...spares];
+  const kept = vms.find(({ disks }) => disks?.some(({ keep }) => keep));
+  const fixed = vms.find(({ networks }) => networks?.some(({ address, mac }) => address ?? mac));
+  const reason = kept ? `${kept.name} has a kept disk` : fixed && `${fixed.name} has a fixed address`;
+  if (!reason) return [];
+  const message = `A spare cannot stand in for a member, because ${reason}. Remove surge, and let the floor allow one down.`;
+  return [{ path: `${path}.rollout.surge`, message }];
+}
+
+/** Checks that group names are unique, and that `after` names groups and has no cycle. */
+export function checkGroupOrder({ groups }: DesiredFleet): Problem[] {
+  const problems: Problem[] = [];
+  const byName = new Map<string, DesiredGroup>();
+  for (const group of groups) {
+    if (group.name === null) continue;
+    if (!byName.has(group.name)) byName.set(group.name, group);
+    else
+      problems.push({ path: `${group.path}.name`, message: `Two groups are named ${quote(group.name)}. Rename one.` });
+  }
+  const waiting = new Map(byName);
+  for (let before = Number.POSITIVE_INFINITY; waiting.size < before; ) {
+    before = waiting.size;
+    for (const [name, { after }] of waiting) if (!after.some((other) => waiting.has(other))) waiting.delete(name);
+  }
+  for (const [name, { path, after }] of byName) {
+    if (waiting.has(name))
+      problems.push({ path: `${path}.after`, message: "This waits on a cycle of groups. Break it." });
+    after.forEach((other, index) => {
+      if (byName.has(other)) return;
+      const message = `There is no group ${quote(other)}. ${suggest(other, [...byName.keys()])}`;
+      problems.push({ path: `${path}.after[${index}]`, message });
+    });
+  }
+  return problems;
+}

@@ -1,0 +1,110 @@
+import type { Problem } from "../base/errors.js";
+import { merge } from "../base/merge.js";
+import { resolveAmount } from "../rollout/budget.js";
+import { checkAcrossVms, checkGroupOrder } from "./cross-check.js";
+import type { DesiredFleet, DesiredGroup, DesiredVm } from "./desired.js";
+import type { VmSpec, VmTemplate } from "./fleet.js";
+import { LIMITS } from "./limits.js";
+import { type MergedSpec, normalizeVm } from "./normalize.js";
+import { readFleet, type SalvagedFleet, type SalvagedGroup } from "./read-fleet.js";
+
+/** One of the places that a VM's settings come from. */
+interface Layer {
+  path: string;
+  spec: VmTemplate | VmSpec | undefined;
+}
+
+/** Counted members share their group's path, so each fault would otherwise show once a member. */
+export function distinctProblems(problems: readonly Problem[]): Problem[] {
+  return [...new Map(problems.map((problem) => [`${problem.path}\0${problem.message}`, problem])).values()];
+}
+
+function countedNames(group: SalvagedGroup, path: string, problems: Problem[]): string[] {
+  const names = Array.from({ length: group.count ?? 0 }, (_, index) =>
+    (group.namePattern ?? "{group}-{n}").replace(/\{group\}|\{n(?::(\d))?\}/g, (token, width: string | undefined) =>
+      token === "{group}" ? group.name : String(index + 1).padStart(Number(width ?? 0), "0"),
+    ),
+  );
+  const known = new Set(names);
+  const omitted = new Set<string>();
+  group.omit?.forEach((entry, index) => {
+    const name = typeof entry === "number" ? names[entry - 1] : entry;
+    if (name !== undefined && known.has(name)) omitted.add(name);
+    else problems.push({ path: `${path}.omit[${index}]`, message: "The group has no such member. Remove this entry." });
+  });
+  return names.filter((name) => !omitted.has(name));
+}
+
+function checkMembership(group: SalvagedGroup, path: string, problems: Problem[]): void {
+  if ("count" in group === "members" in group) problems.push({ path, message: 'Give one of "count" and "members".' });
+  for (const field of ["namePattern", "omit"] as const) {
+    if (group[field] && !("count" in group))
+      problems.push({ path: `${path}.${field}`, message: 'This needs "count".' });
+  }
+}
+
+function expand(source: SalvagedFleet, problems: Problem[]): DesiredFleet {
+  const origins = new Map<DesiredVm, Layer[]>();
+  const pathOf = (vm: DesiredVm, relative: string): string => {
+    const layers = origins.get(vm) ?? [];
+    const field = relative.split(/[.[]/)[0] ?? "";
+    const declaring = layers.findLast(({ spec }) => spec && field in spec);
+    // The last layer of a counted member holds only its name.
+    const layer = declaring ?? layers.findLast(({ path }) => !/^groups\[\d+\]$/.test(path));
+    return [layer?.path, relative].filter(Boolean).join(".");
+  };
+  const build = (layers: Layer[], home: Pick<DesiredVm, "group" | "spare">): DesiredVm => {
+    const found: Problem[] = [];
+    const merged = layers.reduce<unknown>((base, { spec }) => merge(base, spec), {}) as MergedSpec;
+    const vm = normalizeVm(merged, { fleet: source.name, ...home }, found);
+    origins.set(vm, layers);
+    for (const { path, message } of found) problems.push({ path: pathOf(vm, path), message });
+    return vm;
+  };
+  const defaults: Layer = { path: "defaults", spec: source.defaults };
+  const listed = (specs: (VmSpec | undefined)[] = [], path: string): Layer[] =>
+    specs.flatMap((spec, index) => (spec ? [{ path: `${path}[${index}]`, spec }] : []));
+
+  const loose = listed(source.vms, "vms").map((layer) => build([defaults, layer], {}));
+  const groups: DesiredGroup[] = [
+    { name: null, path: "", policy: source.rollout ?? {}, after: [], members: loose, spares: [] },
+  ];
+  source.groups?.forEach((group, index) => {
+    if (!group) return;
+    const path = `groups[${index}]`;
+    checkMembership(group, path, problems);
+    const named = (name: string): Layer => ({ path, spec: { name } });
+    const own = group.members
+      ? listed(group.members, `${path}.members`)
+      : countedNames(group, path, problems).map(named);
+    const inherited = [defaults, { path: `${path}.vm`, spec: group.vm }];
+    const { name, spread = "prefer", spreadOver, after = [], rollout: policy = {} } = group;
+    const home = { group: { name, size: own.length, spread, spreadOver } };
+    const members = own.map((layer) => build([...inherited, layer], home));
+    const surge = Math.min(resolveAmount(policy.surge ?? 0, own.length, "up"), own.length);
+    const spares = Array.from({ length: surge }, (_, n) => ({
+      path,
+      spec: { name: `${name}-spare-${n + 1}`, protect: false },
+    })).map((layer) => build([...inherited, layer], { ...home, spare: true }));
+    groups.push({ name, path, policy, after, members, spares });
+  });
+  return { name: source.name, groups, pathOf };
+}
+
+/** Validates a fleet and lists its VMs. With problems, `fleet` is what could still be read, for further checks. */
+export function expandFleet(input: unknown): { fleet?: DesiredFleet; problems: Problem[] } {
+  const problems: Problem[] = [];
+  const source = readFleet(input, problems);
+  if (!source) return { problems };
+  const total = (source.groups ?? []).reduce(
+    (sum, group) => sum + (group?.members?.length ?? group?.count ?? 0),
+    source.vms?.length ?? 0,
+  );
+  if (total > LIMITS.vms) {
+    return {
+      problems: [...problems, { path: "groups", message: `A fleet holds at most ${LIMITS.vms} VMs. Split it.` }],
+    };
+  }
+  const fleet = expand(source, problems);
+  return { fleet, problems: distinctProblems([...problems, ...checkAcrossVms(fleet), ...checkGroupOrder(fleet)]) };
+}
