@@ -1,0 +1,107 @@
+import { resolveBudget } from "../src/rollout/budget.js";
+import { type RolloutPolicy, rollout } from "../src/rollout/index.js";
+import { virtualClock } from "../src/testing/virtual-clock.js";
+
+type Policy = RolloutPolicy<number>;
+
+/** Boots of 20 to 60 s, with one in ten three times as slow. */
+function bootTimes(count: number, seed: number): number[] {
+  let state = seed * 7919;
+  const random = (): number => {
+    state = (state * 48_271) % 2_147_483_647;
+    return state / 2_147_483_647;
+  };
+  return Array.from({ length: count }, () => Math.round((20_000 + 40_000 * random()) * (random() < 0.1 ? 3 : 1)));
+}
+
+/** A scheduler that is told the instant each boot ends, and starts the next member in that instant. */
+function idealMs(boots: number[], window: number): number {
+  const freeAt = Array.from({ length: window }, () => 0);
+  for (const boot of boots) {
+    const soonest = Math.min(...freeAt);
+    freeAt[freeAt.indexOf(soonest)] = soonest + boot;
+  }
+  return Math.max(...freeAt);
+}
+
+async function roll(boots: number[], policy: Policy): Promise<{ ms: number; probes: number }> {
+  const clock = virtualClock();
+  const upAt = boots.map(() => 0);
+  let probes = 0;
+  // The platform's call takes a tenth of the time, so that members do not come back in step with the probes.
+  const change = async (item: number): Promise<void> => {
+    const boot = boots[item] ?? 0;
+    upAt[item] = clock.now() + boot;
+    await clock.sleep(Math.round(boot / 10));
+  };
+  const health = async (item: number): Promise<boolean> => {
+    probes++;
+    return clock.now() >= (upAt[item] ?? 0);
+  };
+  await rollout([...boots.keys()], change, { ...policy, clock, health });
+  return { ms: clock.now(), probes };
+}
+
+async function cost(count: number, policy: Policy): Promise<{ cpuMs: number; probes: number }> {
+  const boots = bootTimes(count, 1);
+  const before = process.cpuUsage();
+  const { probes } = await roll(boots, policy);
+  const { user, system } = process.cpuUsage(before);
+  return { cpuMs: (user + system) / 1000, probes };
+}
+
+const verdict = (met: boolean): string => (met ? "met" : "NOT MET");
+
+async function compareSchedules(): Promise<void> {
+  const rows = [];
+  const cases: [number, Policy, number][] = [
+    [6, { minAvailable: "50%" }, 20],
+    [20, { maxUnavailable: "25%" }, 10],
+    [100, { maxUnavailable: "10%" }, 5],
+    [1000, { minAvailable: "75%" }, 2],
+  ];
+  for (const [size, policy, seeds] of cases) {
+    const budget = resolveBudget(policy, { size, changing: size });
+    if ("refusal" in budget) throw new Error(budget.refusal);
+    const [sliding, fixed]: [number[], number[]] = [[], []];
+    for (let seed = 1; seed <= seeds; seed++) {
+      const boots = bootTimes(size, seed);
+      const ideal = idealMs(boots, budget.window);
+      sliding.push((await roll(boots, policy)).ms / ideal);
+      fixed.push((await roll(boots, { serial: budget.window })).ms / ideal);
+    }
+    const worst = Math.max(...sliding);
+    rows.push({
+      items: size,
+      budget: Object.entries(policy).flat().join(" "),
+      "time / ideal, worst": worst.toFixed(3),
+      "fixed batches, mean": (fixed.reduce((sum, ratio) => sum + ratio) / seeds).toFixed(3),
+      target: "<= 1.05",
+      result: verdict(worst <= 1.05),
+    });
+  }
+  console.table(rows);
+}
+
+async function compareCosts(): Promise<void> {
+  const rows = [];
+  for (const policy of [{ minAvailable: "50%" }, { maxUnavailable: "25%" }]) {
+    // The best of three, so that compiling does not flatter the ratio.
+    const runs = [await cost(1000, policy), await cost(1000, policy), await cost(1000, policy)];
+    const small = runs.reduce((best, run) => (run.cpuMs < best.cpuMs ? run : best));
+    const large = await cost(10_000, policy);
+    rows.push({
+      budget: Object.entries(policy).flat().join(" "),
+      "CPU ms, 1,000": Math.round(small.cpuMs),
+      "CPU ms, 10,000": Math.round(large.cpuMs),
+      "CPU ratio": (large.cpuMs / small.cpuMs).toFixed(1),
+      "probe ratio": (large.probes / small.probes).toFixed(1),
+      target: "<= 15",
+      result: verdict(large.cpuMs <= 15 * small.cpuMs),
+    });
+  }
+  console.table(rows);
+}
+
+await compareSchedules();
+await compareCosts();
