@@ -1,7 +1,7 @@
 import * as z from "zod/mini";
 import { durationSchema, fields } from "../base/schema.js";
 import { type Duration, readDuration } from "../base/units.js";
-import { isUserName } from "./destination.js";
+import { isHostName, isUserName } from "./destination.js";
 import { readPin } from "./trust/keys.js";
 
 /** How to connect. All of it is plain JSON, and each field overrides what `ssh_config` says. */
@@ -52,6 +52,11 @@ const pin = z.string().check(
   }),
 );
 const pinList = z.array(pin).check(z.minLength(1));
+const pinsByHost = z.record(z.string(), z.union([pin, pinList])).check(
+  z.refine((pins) => Object.keys(pins).every(isHostName), {
+    error: "Name each host as it is written in the destination or in ProxyJump, without a user or a port.",
+  }),
+);
 
 export const sshOptionsSchema: z.ZodMiniType<SshOptions> = fields({
   configFile: z.optional(z.union([path, z.literal(false)], { error: "Expected a path, or false for none." })),
@@ -61,7 +66,7 @@ export const sshOptionsSchema: z.ZodMiniType<SshOptions> = fields({
   password: z.optional(z.string()),
   agent: z.optional(z.union([path, z.literal(false)], { error: "Expected a socket's path, or false for none." })),
   knownHostsFile: z.optional(path),
-  hostKey: z.optional(z.union([pin, pinList, z.record(z.string(), z.union([pin, pinList]))])),
+  hostKey: z.optional(z.union([pin, pinList, pinsByHost])),
   acceptNewHostKeys: z.optional(z.boolean()),
   connectTimeout: z.optional(period),
   keepaliveInterval: z.optional(period),

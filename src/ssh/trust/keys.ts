@@ -30,7 +30,20 @@ export function readPin(text: string): Pin | undefined {
   return key && { fingerprint: fingerprintOf(key), type: typeOf(key) };
 }
 
-export const readPins = (pins: string | string[]): Pin[] => [pins].flat().flatMap((pin) => readPin(pin) ?? []);
+type Pins = string | string[];
+
+export const readPins = (pins: Pins): Pin[] => [pins].flat().flatMap((pin) => readPin(pin) ?? []);
+
+/** What the option `hostKey` pins by host name, with the names in lower case. */
+export function pinsByName(hostKey: Pins | Record<string, Pins> | undefined): Map<string, Pin[]> {
+  const named = typeof hostKey === "object" && !Array.isArray(hostKey) ? hostKey : {};
+  return new Map(Object.entries(named).map(([name, pins]) => [name.toLowerCase(), readPins(pins)]));
+}
+
+export function pinsFor(hostKey: Pins | Record<string, Pins> | undefined, name: string, isDestination: boolean): Pin[] {
+  if (typeof hostKey === "string" || Array.isArray(hostKey)) return isDestination ? readPins(hostKey) : [];
+  return pinsByName(hostKey).get(name.toLowerCase()) ?? [];
+}
 
 /** The signature algorithms by which a server can prove a key of this type. */
 export const algorithmsFor = (type: string): string[] =>

@@ -1,0 +1,83 @@
+import { stat } from "node:fs/promises";
+import type { Destination } from "../destination.js";
+import { expandHome, readNamedFile, readText, systemSshFile, userSshFile } from "../files.js";
+import type { SshOptions } from "../options.js";
+import { matchesList } from "../patterns.js";
+import { configError, type Directive, readDirectives } from "./directives.js";
+import { expandInclude } from "./include.js";
+import { matches, readCriteria } from "./match.js";
+import { Settings } from "./settings.js";
+
+const DEEPEST_INCLUDE = 16;
+
+/** These files can run commands, so one that a stranger could have written is refused, as `ssh` refuses it. */
+async function readOwnFile(path: string): Promise<string> {
+  const text = await readText(path);
+  if (!text || !process.getuid) return text ?? "";
+  const { uid, mode } = await stat(path);
+  if ((mode & 0o002) === 0 && (uid === 0 || uid === process.getuid())) return text;
+  throw configError([{ path, message: "Other users can change this file. Make it your own, with mode 600." }]);
+}
+
+class Reader {
+  wantsFinalPass = false;
+
+  constructor(
+    readonly settings: Settings,
+    readonly signal: AbortSignal,
+  ) {}
+
+  async readAll(configFile: SshOptions["configFile"]): Promise<void> {
+    if (configFile === false) return;
+    if (configFile !== undefined) {
+      const path = expandHome(configFile);
+      return this.#read(await readNamedFile(path, "configFile"), path, userSshFile(""), 0);
+    }
+    const [own, system] = [userSshFile("config"), systemSshFile("ssh_config")];
+    await this.#read(await readOwnFile(own), own, userSshFile(""), 0);
+    await this.#read((await readText(system)) ?? "", system, systemSshFile(""), 0);
+  }
+
+  async #read(text: string, file: string, base: string, depth: number): Promise<void> {
+    const { settings } = this;
+    let active = true;
+    for (const directive of readDirectives(text, file)) {
+      if (directive.keyword === "host") {
+        active = matchesList(settings.isFinal ? settings.hostName : settings.destination.host, directive.words);
+      } else if (directive.keyword === "match") {
+        this.wantsFinalPass ||= readCriteria(directive).some(({ name }) => name === "final");
+        active = await matches(directive, settings, this.signal);
+      } else if (active && directive.keyword === "include") {
+        await this.#include(directive, base, depth + 1);
+      } else if (active) {
+        settings.add(directive);
+      }
+    }
+  }
+
+  async #include(directive: Directive, base: string, depth: number): Promise<void> {
+    if (depth > DEEPEST_INCLUDE) {
+      throw configError([{ path: directive.where, message: "Include is nested too deeply. Look for a loop." }]);
+    }
+    for (const pattern of directive.words) {
+      for (const path of await expandInclude(this.settings.expandPath(pattern, directive), base)) {
+        await this.#read(await readOwnFile(path), path, base, depth);
+      }
+    }
+  }
+}
+
+/** Reads `ssh_config` for one destination, by the rules of OpenSSH. */
+export async function resolveSettings(
+  destination: Destination,
+  configFile: SshOptions["configFile"],
+  signal: AbortSignal,
+): Promise<Settings> {
+  const settings = new Settings(destination);
+  const reader = new Reader(settings, signal);
+  await reader.readAll(configFile);
+  settings.fixHostName();
+  const canonicalizes = (settings.choice("canonicalizehostname") ?? "no") !== "no";
+  if (reader.wantsFinalPass || canonicalizes) await reader.readAll(configFile);
+  return settings;
+}

@@ -1,0 +1,53 @@
+import { readFile } from "node:fs/promises";
+import { homedir, userInfo } from "node:os";
+import { dirname, join } from "node:path";
+import { DroverError, messageOf } from "../base/errors.js";
+
+/** Decodes a text file as an editor on any system may have saved it. */
+export function decodeText(bytes: Buffer): string {
+  const mark = bytes.length < 2 ? 0 : bytes.readUInt16BE(0);
+  const encoding = mark === 0xfffe ? "utf-16le" : mark === 0xfeff ? "utf-16be" : "utf-8";
+  return new TextDecoder(encoding).decode(bytes).replace(/\r+\n?/g, "\n");
+}
+
+const ABSENT = new Set(["ENOENT", "ENOTDIR", "EISDIR"]);
+
+/** A file's text, or `undefined` if there is no such file. */
+export async function readText(path: string): Promise<string | undefined> {
+  try {
+    return decodeText(await readFile(path));
+  } catch (error) {
+    if (ABSENT.has((error as NodeJS.ErrnoException).code ?? "")) return undefined;
+    throw new DroverError("invalid-input", `Cannot read ${path}: ${messageOf(error)}. Check its permissions.`, {
+      cause: error,
+    });
+  }
+}
+
+/** The text of a file that the SSH option `option` names. */
+export async function readNamedFile(path: string, option: string): Promise<string> {
+  const text = await readText(path);
+  if (text !== undefined) return text;
+  throw new DroverError("invalid-input", `There is no file ${path}. Correct the SSH option ${option}.`);
+}
+
+export function localUser(): string {
+  try {
+    return userInfo().username;
+  } catch {
+    // Containers often run under an id that has no entry in passwd.
+    return process.env.USER ?? process.env.USERNAME ?? "";
+  }
+}
+
+export function expandHome(path: string): string {
+  const [, user, rest = ""] = /^~([^/]*)(.*)$/.exec(path) ?? [];
+  if (user === undefined) return path;
+  return user === "" || user === localUser() ? join(homedir(), rest) : join(dirname(homedir()), user, rest);
+}
+
+export const userSshFile = (name: string): string => join(homedir(), ".ssh", name);
+
+export function systemSshFile(name: string): string {
+  return join(process.platform === "win32" ? (process.env.PROGRAMDATA ?? "C:\\ProgramData") : "/etc", "ssh", name);
+}
