@@ -1,5 +1,6 @@
 import { throwIfAborted } from "../base/errors.js";
 import { withDeadline } from "../base/wait.js";
+import { Prober } from "./prober.js";
 import type { Member, Run } from "./run.js";
 
 /** Healthy, not healthy, or unknown. */
@@ -8,25 +9,19 @@ type Sighting = boolean | undefined;
 const PROBES_AT_ONCE = 256;
 
 async function probeAll<T>(run: Run<T>, items: T[], signal: AbortSignal): Promise<boolean[]> {
-  const { health, clock } = run.job;
-  const passed = items.map(() => health === undefined);
-  if (!health) return passed;
+  const passed = items.map(() => true);
+  if (!run.job.health) return passed;
   let next = 0;
-  // Probes that begin in the same millisecond share a deadline, which costs far more than a quick probe.
-  const probeSome = async (signal: AbortSignal): Promise<void> => {
-    const began = clock.now();
-    do {
-      const index = next++;
-      const answer = await health(items[index] as T, { signal });
-      if (signal.aborted) return;
-      passed[index] = answer === true;
-    } while (next < items.length && clock.now() === began);
-  };
-  const deadline = { clock, signal, timeoutMs: run.timings.probeTimeoutMs, what: "a health probe" };
   const lane = async (): Promise<void> => {
-    while (next < items.length) await withDeadline(deadline, probeSome).catch(() => throwIfAborted(signal));
+    const prober = new Prober(run, signal);
+    while (next < items.length && !prober.isEnded) {
+      const index = next++;
+      passed[index] = (await prober.ask(items[index] as T).catch(() => false)) === true;
+    }
+    prober.release();
   };
   await Promise.all(Array.from({ length: Math.min(PROBES_AT_ONCE, items.length) }, lane));
+  throwIfAborted(signal);
   return passed;
 }
 

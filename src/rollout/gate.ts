@@ -2,10 +2,16 @@ import { DroverError, messageOf, throwIfAborted } from "../base/errors.js";
 import { formatDuration } from "../base/units.js";
 import { untilAborted, withDeadline } from "../base/wait.js";
 import { observe } from "./census.js";
+import { Prober } from "./prober.js";
 import type { Run } from "./run.js";
 
 /** Resolves once the item has been healthy for `minReady`, on looks that all began after this call. */
 export type Gate<T> = (item: T, signal: AbortSignal) => Promise<void>;
+
+interface Fault {
+  text: string;
+  cause?: unknown;
+}
 
 /** Gates that ask at about the same time share one call to the platform, but never one that has already begun. */
 function shareObservations<T>(run: Run<T>, signal: AbortSignal): (item: T) => Promise<boolean | undefined> {
@@ -27,18 +33,16 @@ function shareObservations<T>(run: Run<T>, signal: AbortSignal): (item: T) => Pr
 }
 
 export function createGate<T>(run: Run<T>, runSignal: AbortSignal): Gate<T> {
-  const { clock, health } = run.job;
-  const { intervalMs, healthTimeoutMs, minReadyMs, probeTimeoutMs } = run.timings;
+  const { clock } = run.job;
+  const { intervalMs, healthTimeoutMs, minReadyMs } = run.timings;
   const isRunning = shareObservations(run, runSignal);
 
   /** What is wrong with the item, if anything. */
-  async function findFault(item: T, signal: AbortSignal): Promise<{ text: string; cause?: unknown } | undefined> {
+  async function findFault(item: T, prober: Prober<T>, signal: AbortSignal): Promise<Fault | undefined> {
     try {
       const running = !run.job.observe || (await untilAborted(isRunning(item), signal));
       if (!running) return { text: running === false ? "It was not running." : "Its state was unknown." };
-      if (!health) return undefined;
-      const deadline = { clock, signal, timeoutMs: probeTimeoutMs, what: "the health probe" };
-      const answer: unknown = await withDeadline(deadline, async (signal) => health(item, { signal }));
+      const answer = await prober.ask(item);
       if (answer === true) return undefined;
       return { text: `The health check gave ${answer === false ? "false" : "something other than true or false"}.` };
     } catch (cause) {
@@ -49,15 +53,16 @@ export function createGate<T>(run: Run<T>, runSignal: AbortSignal): Gate<T> {
 
   return async (item, outer) => {
     if (!run.canSee && minReadyMs === 0) return;
-    let last: { text: string; cause?: unknown } = { text: "No probe was answered." };
+    let last: Fault = { text: "No probe was answered." };
     const watch = async (signal: AbortSignal): Promise<void> => {
+      const prober = new Prober(run, signal);
       for (let since: number | undefined; ; ) {
-        const fault = await findFault(item, signal);
+        const fault = await findFault(item, prober, signal);
         last = fault ?? last;
         since = fault ? undefined : (since ?? clock.now());
         const leftMs = since === undefined ? intervalMs : since + minReadyMs - clock.now();
         if (leftMs <= 0) return;
-        await clock.sleep(Math.min(intervalMs, leftMs), signal);
+        await prober.pause(Math.min(intervalMs, leftMs));
       }
     };
     try {

@@ -1,15 +1,10 @@
 import { type Clock, defineClock } from "../base/clock.js";
+import { TimerQueue } from "./timer-queue.js";
 
 /** A clock on which waiting takes no real time. */
 export interface VirtualClock extends Clock {
   /** Lets `ms` pass, running every timer that falls due on the way. */
   advance(ms: number): Promise<void>;
-}
-
-interface Timer {
-  at: number;
-  callback: () => void;
-  background: boolean;
 }
 
 const isFileWork = (resource: string): boolean => resource.startsWith("FSReq") || resource.endsWith("CloseReq");
@@ -22,18 +17,7 @@ export function virtualClock(options: { start?: number } = {}): VirtualClock {
   let now = options.start ?? 0;
   let foreground = 0;
   let scheduled = false;
-  // Latest first, so that the next one is popped; equal times fire in the order they were set.
-  const timers: Timer[] = [];
-
-  function firstAtOrBefore(at: number): number {
-    let [low, high] = [0, timers.length];
-    while (low < high) {
-      const middle = (low + high) >>> 1;
-      if ((timers[middle]?.at ?? 0) > at) low = middle + 1;
-      else high = middle;
-    }
-    return low;
-  }
+  const timers = new TimerQueue();
 
   function schedule(): void {
     if (scheduled || foreground === 0) return;
@@ -43,13 +27,13 @@ export function virtualClock(options: { start?: number } = {}): VirtualClock {
 
   function tick(): void {
     scheduled = false;
-    const next = timers.at(-1);
+    const next = timers.first;
     if (!next || foreground === 0) return;
     if (next.at > now && process.getActiveResourcesInfo().some(isFileWork)) {
       schedule();
       return;
     }
-    timers.pop();
+    timers.remove(next);
     if (!next.background) foreground--;
     now = next.at;
     schedule();
@@ -59,15 +43,11 @@ export function virtualClock(options: { start?: number } = {}): VirtualClock {
   const clock = defineClock(
     () => now,
     (ms, callback, { background = false } = {}) => {
-      const timer = { at: now + Math.max(0, ms), callback, background };
-      timers.splice(firstAtOrBefore(timer.at), 0, timer);
+      const timer = timers.add(now + Math.max(0, ms), callback, background);
       if (!background) foreground++;
       schedule();
       return () => {
-        const index = timers.indexOf(timer, firstAtOrBefore(timer.at));
-        if (index < 0) return;
-        timers.splice(index, 1);
-        if (!background) foreground--;
+        if (timers.remove(timer) && !background) foreground--;
       };
     },
   );

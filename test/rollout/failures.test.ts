@@ -80,7 +80,7 @@ describe("maxFailures", () => {
 describe("the gate", () => {
   it.each<[string, () => Promise<boolean>, RegExp]>([
     ["throws", () => Promise.reject(new Error("Connection refused.")), /within 5m\. Connection refused\./],
-    ["hangs", never, /Timed out after 1m/],
+    ["hangs", never, /no answer in 1m/],
     ["gives an object", async () => ({ ok: false }) as never, /other than true or false/],
   ])("fails with what it saw when the probe %s", async (_, health, seen) => {
     expect((await stopOf(service(1).roll({ health }))).message).toMatch(seen);

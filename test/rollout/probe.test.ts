@@ -1,10 +1,12 @@
 import { once } from "node:events";
 import { createServer, type RequestListener } from "node:http";
+import { createServer as createTlsServer } from "node:https";
 import { type AddressInfo, connect, type Socket } from "node:net";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { systemClock } from "../../src/base/clock.js";
 import { type Probe, rollout } from "../../src/rollout/index.js";
 import { runProbe } from "../../src/rollout/probe.js";
+import { createAuthority } from "../lab/certificates.js";
 
 async function serve(handler: RequestListener) {
   const sockets: Socket[] = [];
@@ -55,6 +57,20 @@ describe("an http probe", () => {
     await expect(probe({ http: { port, path: "/abort" } }, controller.signal)).rejects.toMatchObject({
       code: "aborted",
     });
+  });
+});
+
+describe("an https probe", () => {
+  it("verifies the certificate and its name, unless told not to", async () => {
+    const { ca, issue } = createAuthority();
+    const server = createTlsServer(issue(["shop.test"]), (_, reply) => reply.end());
+    await once(server.listen(0, "127.0.0.1"), "listening");
+    onTestFinished(() => server.close().closeAllConnections());
+    const { port } = server.address() as AddressInfo;
+    await expect(probe({ http: { port, https: { ca }, host: "shop.test:8443" } })).resolves.toBe(true);
+    await expect(probe({ http: { port, https: { ca } } })).rejects.toThrow(/altnames/);
+    await expect(probe({ http: { port, https: true, host: "shop.test" } })).rejects.toThrow(/certificate/);
+    await expect(probe({ http: { port, https: { insecure: true } } })).resolves.toBe(true);
   });
 });
 
