@@ -32,7 +32,7 @@ function toNode(host: PlacementHost, index: number, { overcommit, reserve }: Con
     memoryMiB: Math.max(0, host.memoryMiB - (reserve?.memoryMiB ?? 0)) * (overcommit?.memory ?? 1),
     diskGiB: Math.max(0, host.diskGiB - (reserve?.diskGiB ?? 0)) * (overcommit?.disk ?? 1),
   };
-  const closed = host.cordoned ? "is cordoned" : undefined;
+  const closed = host.cordoned ? "cordoned" : undefined;
   return { index, name: host.name, host, capacity, closed, units: [], cpus: 0, memoryMiB: 0, diskGiB: 0 };
 }
 
@@ -125,7 +125,7 @@ export function buildModel(snapshot: Snapshot, options: ConstraintOptions & { dr
   const drained = new Set(options.drain);
   const typical = { cpus: 0, memoryMiB: 0, diskGiB: 0 };
   for (const node of nodes) {
-    if (drained.has(node.name)) node.closed = "is being drained";
+    if (drained.has(node.name)) node.closed = "being drained";
     for (const resource of RESOURCES) typical[resource] += node.capacity[resource];
   }
   for (const resource of RESOURCES) typical[resource] /= Math.max(1, nodes.length);

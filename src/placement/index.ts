@@ -1,4 +1,5 @@
 export { place } from "./place.js";
+export { planRebalance } from "./rebalance.js";
 export type {
   Assignment,
   Breach,

@@ -7,7 +7,7 @@ export interface Node extends Resources {
   readonly host: PlacementHost;
   readonly capacity: Resources;
   /** Why it takes nothing new, if so. */
-  closed: string | undefined;
+  closed: "cordoned" | "being drained" | undefined;
   readonly units: Unit[];
 }
 

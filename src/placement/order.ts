@@ -14,7 +14,12 @@ function groupBy<Key>(units: readonly Unit[], keyOf: (unit: Unit) => Key): Map<K
 
 export const isBound = (unit: Unit): boolean => unit.demands.pins.length > 0 || unit.kin.length > 0;
 
-export function largestFirst(units: readonly Unit[], sizeOf: (unit: Unit) => number): Unit[] {
+export const boundFirst = (units: readonly Unit[]): Unit[] => [
+  ...units.filter(isBound),
+  ...units.filter((unit) => !isBound(unit)),
+];
+
+function largestFirst(units: readonly Unit[], sizeOf: (unit: Unit) => number): Unit[] {
   // Real fleets have few sizes, so this sorts far fewer things than there are units.
   return [...groupBy(units, sizeOf)].sort(([a], [b]) => b - a).flatMap(([, alike]) => alike);
 }
@@ -33,11 +38,8 @@ function withLargeGroupsInRuns(units: readonly Unit[]): Unit[] {
 }
 
 /** Units with the fewest hosts to choose from go first, and among those the largest, while there is most room. */
-export function hardestFirst(
-  model: Model,
-  units: readonly Unit[],
-  sizeOf = (unit: Unit) => bulkOf(unit, model.typical),
-): Unit[] {
+export function hardestFirst(model: Model, units: readonly Unit[]): Unit[] {
+  const sizeOf = (unit: Unit): number => bulkOf(unit, model.typical);
   const choices = (demands: Demands): number =>
     model.nodes.reduce((sum, node) => sum + Number(admits(demands, node)), 0);
   const free = largestFirst(

@@ -1,7 +1,7 @@
 import { buildModel } from "./build-model.js";
 import { loadOf, type Model, type Node, shareOf, type Unit } from "./model.js";
-import { hardestFirst, isBound } from "./order.js";
-import { pack } from "./pack.js";
+import { boundFirst, hardestFirst } from "./order.js";
+import { closeHosts, firstFit, fitTheRest } from "./pack.js";
 import { seededRandom } from "./random.js";
 import { refusalsReader } from "./reasons.js";
 import { othersNear } from "./rules.js";
@@ -24,22 +24,19 @@ const CHOSEN_AS: Record<StrategyName | "custom", string> = {
 };
 
 function runStrategy(model: Model, units: readonly Unit[], options: PlaceOptions): Outcome {
-  const { strategy = "least-loaded" } = options;
+  const { strategy = "least-loaded", effort = "quick" } = options;
   if (typeof strategy !== "string") {
     const custom = typeof strategy === "function" ? { score: strategy } : strategy;
     return { filtered: placeByCustom(model, hardestFirst(model, units), custom) };
   }
   const random = seededRandom(options.seed);
   const outcome: Outcome = {};
-  if (strategy === "pack") pack(model, units);
+  if (strategy === "pack") firstFit(model, units);
   else if (strategy === "random") placeAtRandom(model, hardestFirst(model, units), random);
   else if (strategy === "least-loaded") placeByRank(model, hardestFirst(model, units), loadOf);
-  else
-    outcome.after = placeInTurn(
-      model,
-      [...units.filter(isBound), ...units.filter((unit) => !isBound(unit))],
-      options.after,
-    );
+  else outcome.after = placeInTurn(model, boundFirst(units), options.after);
+  fitTheRest(model, units, effort, random);
+  if (strategy === "pack") closeHosts(model, units, effort, random);
   return outcome;
 }
 

@@ -11,7 +11,7 @@ import {
   roomOf,
   type Unit,
 } from "./model.js";
-import { breaksSpread, lacksZone, leavesKin } from "./rules.js";
+import { breaksSpread, isSettled, lacksZone, leavesKin } from "./rules.js";
 import type { Resources } from "./types.js";
 
 const NOUNS: Record<Resource, string> = { cpus: "CPU", memoryMiB: "memory", diskGiB: "disk" };
@@ -61,7 +61,7 @@ export function brokenRules(unit: Unit, node: Node): string[] {
   const reasons = unmetDemands(unit.demands, node);
   const broken = unit.memberships.find((membership) => breaksSpread(unit, membership, node));
   if (broken) reasons.push(spreadReason(broken, node));
-  const partner = leavesKin(unit, node) ? unit.kin.find((other) => other.node) : undefined;
+  const partner = leavesKin(unit, node) ? unit.kin.find(isSettled) : undefined;
   if (partner) reasons.push(`the VM is kept together with ${partner.vms[0].name}, on ${partner.node?.name}`);
   return reasons;
 }
@@ -69,7 +69,7 @@ export function brokenRules(unit: Unit, node: Node): string[] {
 /** Every reason why `node` cannot take `unit`, in one line, or `undefined` if it can. */
 export function refusal(unit: Unit, node: Node): string | undefined {
   const reasons = [
-    ...(node.closed === undefined ? [] : [node.closed]),
+    ...(node.closed === undefined ? [] : [`is ${node.closed}`]),
     ...unit.demands.excluded.flatMap((excluded) =>
       Object.hasOwn(excluded, node.name) ? excluded[node.name] || "is excluded" : [],
     ),

@@ -37,8 +37,10 @@ export function breaksSpread(unit: Unit, membership: Membership, node: Node): bo
   );
 }
 
+export const isSettled = ({ node }: Unit): boolean => node !== undefined && node.closed !== "being drained";
+
 export function leavesKin(unit: Unit, node: Node): boolean {
-  return unit.kin.length > 0 && unit.kin.some((other) => other.node) && !unit.kin.some((other) => other.node === node);
+  return unit.kin.length > 0 && unit.kin.some(isSettled) && !unit.kin.some((other) => other.node === node);
 }
 
 /** How much company of its own groups `unit` would have on `node`: 0 is none, and Infinity breaks a hard rule. */

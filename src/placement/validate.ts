@@ -102,7 +102,7 @@ function checkSnapshot(snapshot: unknown, drain: unknown): Problem[] {
   return problems;
 }
 
-function buildSchemas(): Record<"place" | "rebalance", z.ZodMiniType> {
+function buildSchemas(): Record<"place" | "rebalance" | "named" | "custom", z.ZodMiniType> {
   const ratio = z.optional(z.number().check(z.positive()));
   const amount = z.optional(z.number().check(z.nonnegative()));
   const common = {
@@ -112,16 +112,13 @@ function buildSchemas(): Record<"place" | "rebalance", z.ZodMiniType> {
     effort: z.optional(z.enum(["quick", "thorough"])),
     seed: z.optional(z.union([z.number(), z.string()], { error: "Expected a finite number or text." })),
   };
-  const strategy = z.union(
-    [
-      z.enum(["least-loaded", "round-robin", "random", "pack"]),
-      z.pipe(z.custom<Entry>(isEntry), fields({ filter: z.optional(callback()), score: z.optional(callback()) })),
-      callback(),
-    ],
-    { error: 'Expected "least-loaded", "round-robin", "random", "pack", { filter, score } or a function.' },
-  );
+  const named = z.enum(["least-loaded", "round-robin", "random", "pack"]);
+  const custom = fields({ filter: z.optional(callback()), score: z.optional(callback()) });
+  const unchecked = z.optional(z.unknown());
   return {
-    place: fields({ ...common, strategy: z.optional(strategy), after: z.optional(z.string()) }),
+    named,
+    custom,
+    place: fields({ ...common, strategy: unchecked, after: z.optional(z.string()) }),
     rebalance: fields({
       ...common,
       maxMoves: z.optional(
@@ -146,5 +143,9 @@ export function validate(
   schemas ??= buildSchemas();
   const drain = isEntry(options) && kind === "rebalance" ? options.drain : undefined;
   const problems = [...checkSnapshot(snapshot, drain), ...check(schemas[kind], options, "options").problems];
+  const strategy = isEntry(options) && kind === "place" ? options.strategy : undefined;
+  if (strategy !== undefined && typeof strategy !== "function") {
+    problems.push(...check(isEntry(strategy) ? schemas.custom : schemas.named, strategy, "options.strategy").problems);
+  }
   if (problems.length > 0) throw new ValidationError("The placement input", problems);
 }

@@ -1,0 +1,74 @@
+import { type Node, put, type Unit } from "./model.js";
+import { accepts } from "./rules.js";
+
+export interface Trip {
+  readonly unit: Unit;
+  readonly from: Node;
+  readonly to: Node;
+  readonly why: string;
+}
+
+function undo(trips: readonly Trip[]): void {
+  for (const { unit, from } of trips.toReversed()) put(unit, from);
+}
+
+/** Makes all of `trips` if each is safe in its turn, and otherwise none. */
+function attempt(trips: readonly Trip[]): boolean {
+  for (const [index, { unit, to }] of trips.entries()) {
+    if (!accepts(to, unit)) {
+      undo(trips.slice(0, index));
+      return false;
+    }
+    put(unit, to);
+  }
+  return true;
+}
+
+/** The moves planned so far. Each is made on the model as it is added, so their order is safe to run. */
+export class Itinerary {
+  trips: Trip[] = [];
+
+  /** `movesLeft` counts VMs, not units. */
+  constructor(public movesLeft: number) {}
+
+  allows(unit: Unit): boolean {
+    return unit.movable && unit.vms.length <= this.movesLeft;
+  }
+
+  add(unit: Unit, to: Node, why: string): void {
+    if (unit.node) this.trips.push({ unit, from: unit.node, to, why });
+    this.movesLeft -= unit.vms.length;
+    put(unit, to);
+  }
+
+  /** Where a unit moves twice, sends it straight to its last host if that is safe. The end state stays the same. */
+  shorten(): void {
+    const latest = new Map<Unit, Trip>();
+    for (const second of [...this.trips]) {
+      const first = latest.get(second.unit);
+      const last = first ? this.join(first, second) : second;
+      if (last) latest.set(second.unit, last);
+      else latest.delete(second.unit);
+    }
+  }
+
+  /** Returns the trip that now brings the unit to where `second` did, if it still needs one. */
+  private join(first: Trip, second: Trip): Trip | undefined {
+    const start = this.trips.indexOf(first);
+    const end = this.trips.indexOf(second);
+    const between = this.trips.slice(start + 1, end);
+    const direct = first.from === second.to ? [] : [{ ...first, to: second.to }];
+    const rest = this.trips.slice(end + 1);
+    undo(this.trips.slice(start));
+    const shorter = [
+      [...direct, ...between],
+      [...between, ...direct],
+    ].find(attempt);
+    if (shorter) {
+      this.trips = [...this.trips.slice(0, start), ...shorter, ...rest];
+      this.movesLeft += (2 - direct.length) * first.unit.vms.length;
+    }
+    for (const { unit, to } of shorter ? rest : this.trips.slice(start)) put(unit, to);
+    return shorter ? direct[0] : second;
+  }
+}
