@@ -1,5 +1,5 @@
 import type * as z from "zod/mini";
-import { DroverError } from "../base/errors.js";
+import { DroverError, isDroverError } from "../base/errors.js";
 import { type Json, sameJson } from "../base/json.js";
 import { check, parse } from "../base/schema.js";
 import { printable } from "../base/text.js";
@@ -62,6 +62,7 @@ export function recordSet<T>(store: Store, prefix: string, schema: z.ZodMiniType
     try {
       return await store.compareAndSwap(key, version, stored, options);
     } catch (error) {
+      if (isDroverError(error) && !error.outcomeUnknown) throw error;
       // A store of the user's own may not look up a lost reply itself.
       const isInPlace = await store.get(key, options).then(
         (entry) => sameJson(entry?.value, stored),
