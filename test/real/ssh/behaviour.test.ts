@@ -1,0 +1,13 @@
+import { describe } from "vitest";
+import { connectionBehaviour } from "../../ssh/behaviour/connections.js";
+import { hostKeyBehaviour } from "../../ssh/behaviour/host-keys.js";
+import { tunnelBehaviour } from "../../ssh/behaviour/tunnels.js";
+import { useKit } from "../../ssh/support/kit.js";
+import { labWorld, TRANSPORTS } from "./lab.js";
+
+describe.each(TRANSPORTS)("against OpenSSH over the %s transport", (transport) => {
+  const kit = useKit(labWorld(transport));
+  tunnelBehaviour(kit);
+  connectionBehaviour(kit);
+  hostKeyBehaviour(kit);
+});
