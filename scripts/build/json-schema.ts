@@ -1,0 +1,91 @@
+import { readFileSync } from "node:fs";
+import ts from "typescript";
+import * as z from "zod/mini";
+import { fleetSchema, vmSchema } from "../../src/model/fleet-schema.js";
+
+interface Node {
+  [keyword: string]: unknown;
+  properties?: Record<string, Node>;
+  anyOf?: Node[];
+  items?: Node;
+}
+
+/** A field of a public interface: its doc comment, and the words of its type. */
+interface Field {
+  comment: string | undefined;
+  types: string[];
+}
+
+const TYPE_FILES = ["../../src/model/fleet.ts", "../../src/rollout/policy.ts"];
+const FLEET_FIELDS = ["vms", "groups", "defaults", "rollout"];
+const UNITS: Record<string, Node> = {
+  Size: { pattern: "^\\s*\\d+(\\.\\d+)?\\s*[KMGTPkmgtp]([Ii][Bb]?)?\\s*$", examples: ["512MiB", "4GiB"] },
+  Duration: { pattern: "^\\s*(\\d+(\\.\\d+)?\\s*(ms|min|s|m|h|d)\\s*)+$", examples: ["90s", "5m"] },
+};
+
+const interfaces = new Map(
+  TYPE_FILES.flatMap((file) => {
+    const text = readFileSync(new URL(file, import.meta.url), "utf8");
+    const { statements } = ts.createSourceFile(file, text, ts.ScriptTarget.Latest, true);
+    return statements.filter(ts.isInterfaceDeclaration).map((it) => [it.name.text, it] as const);
+  }),
+);
+
+function fieldOf(typeName: string, name: string): Field | undefined {
+  const { members = [], heritageClauses = [] } = interfaces.get(typeName) ?? {};
+  const member = members.filter(ts.isPropertySignature).find((it) => it.name.getText() === name);
+  const parent = heritageClauses[0]?.types[0]?.expression.getText();
+  if (!member) return parent ? fieldOf(parent, name) : undefined;
+  const comment = ts.getTextOfJSDocComment(ts.getJSDocCommentsAndTags(member).find(ts.isJSDoc)?.comment);
+  return { comment, types: member.type?.getText().match(/\w+/g) ?? [] };
+}
+
+// A function has no JSON form, and comes out as a schema that allows anything.
+const isFunction = (node: Node): boolean => Object.keys(node).length === 0;
+
+/** Gives editors the doc comments of the interfaces in `types`, and drops the fields that a file cannot hold. */
+function annotate(node: Node, types: string[]): Node {
+  if (node.anyOf)
+    return { ...node, anyOf: node.anyOf.filter((it) => !isFunction(it)).map((it) => annotate(it, types)) };
+  if (node.items) return { ...node, items: annotate(node.items, types) };
+  if (node.type === "string") return Object.assign({}, node, ...types.map((type) => UNITS[type]));
+  if (!node.properties) return node;
+  const properties = Object.entries(node.properties)
+    .filter(([, property]) => !isFunction(property))
+    .map(([name, property]) => {
+      const field = types.map((type) => fieldOf(type, name)).find(Boolean);
+      return [name, { description: field?.comment, ...annotate(property, field?.types ?? []) }];
+    });
+  return { ...node, properties: Object.fromEntries(properties) };
+}
+
+// Nothing is required of one document, since its name may come from a base file or from loadFleet's options.
+function documentSchema(schema: z.ZodMiniType, typeName: string): Node {
+  const generated = z.toJSONSchema(schema, { target: "draft-7", io: "input", unrepresentable: "any" });
+  const { properties } = annotate(generated as Node, [typeName]);
+  const path = { type: "string", minLength: 1 };
+  const base = {
+    description: "The files that this document is merged over, relative to this one.",
+    anyOf: [path, { type: "array", items: path }],
+  };
+  return {
+    type: "object",
+    properties: { ...properties, base, $schema: { type: "string" } },
+    patternProperties: { "^x-": { description: "Ignored, so that it can hold anchors." } },
+    additionalProperties: false,
+  };
+}
+
+/** The schema of one document of a fleet file: a fleet, a VM, or a list of VMs. */
+export function fleetJsonSchema(): Node {
+  const vm = { $ref: "#/definitions/vm" };
+  return {
+    $schema: "http://json-schema.org/draft-07/schema#",
+    title: "Drover fleet file",
+    definitions: { fleet: documentSchema(fleetSchema, "Fleet"), vm: documentSchema(vmSchema, "VmSpec") },
+    if: { type: "object", anyOf: FLEET_FIELDS.map((field) => ({ required: [field] })) },
+    // biome-ignore lint/suspicious/noThenProperty: a keyword of JSON Schema
+    then: { $ref: "#/definitions/fleet" },
+    else: { anyOf: [vm, { type: "array", items: vm }] },
+  };
+}

@@ -1,0 +1,73 @@
+import { type Problem, ValidationError } from "../base/errors.js";
+import type { Json } from "../base/json.js";
+import type { Vm } from "../model/vm.js";
+
+/** An inventory in the shape that Ansible reads from a `.json` or `.yaml` file. */
+export interface AnsibleInventory {
+  all: {
+    hosts: Record<string, Record<string, Json>>;
+    children: Record<string, { hosts: Record<string, Record<string, never>> }>;
+  };
+}
+
+// Ansible wants group names that are identifiers.
+const groupName = (kind: string, name: string): string => `${kind}_${name.replace(/\W/g, "_")}`;
+
+// Ansible runs what looks like a template, and anyone with access to the platform can set a tag.
+const literal = (text: string | null): Json =>
+  text !== null && /\{[{%#]/.test(text) ? { __ansible_unsafe: text } : text;
+
+function groupsOf({ fleet, group, host, state, tags }: Vm): string[] {
+  return [
+    groupName("fleet", fleet),
+    ...(group === null ? [] : [groupName("group", group)]),
+    ...(host === null ? [] : [groupName("host", host)]),
+    groupName("state", state),
+    ...tags.map((tag) => groupName("tag", tag)),
+  ];
+}
+
+function variablesOf(vm: Vm): Record<string, Json> {
+  return {
+    ...(vm.address !== null && { ansible_host: literal(vm.address) }),
+    drover_key: literal(vm.key),
+    drover_id: literal(vm.id),
+    drover_fleet: literal(vm.fleet),
+    drover_group: literal(vm.group),
+    drover_host: literal(vm.host),
+    drover_state: vm.state,
+    drover_cpus: vm.cpus,
+    drover_memory_mib: vm.memoryMiB,
+    drover_addresses: vm.addresses.map(literal),
+    drover_tags: vm.tags.map(literal),
+  };
+}
+
+// A VM can be renamed on its platform, and Ansible reads `a[1:3]` as three hosts and `a:22` as a port.
+const hostName = (name: string): string => name.replace(/[^\p{L}\p{N}._-]/gu, "_");
+
+/**
+ * The VMs as an Ansible inventory, to be saved as JSON. Each is a host under its name, or `<name>.<fleet>` where
+ * fleets share a name, in the groups `fleet_*`, `group_*`, `host_*`, `state_*` and `tag_*`.
+ */
+export function toAnsibleInventory(vms: readonly Vm[]): AnsibleInventory {
+  const uses = new Map<string, number>();
+  for (const { name } of vms) uses.set(hostName(name), (uses.get(hostName(name)) ?? 0) + 1);
+  const hosts = new Map<string, Record<string, Json>>();
+  const groups = new Map<string, [string, Record<string, never>][]>();
+  const problems: Problem[] = [];
+
+  for (const [index, vm] of vms.entries()) {
+    const name = hostName(uses.get(hostName(vm.name)) === 1 ? vm.name : `${vm.name}.${vm.fleet}`);
+    if (hosts.has(name)) problems.push({ path: `[${index}]`, message: `Another VM is also ${name}. Leave one out.` });
+    hosts.set(name, variablesOf(vm));
+    for (const group of groupsOf(vm)) {
+      const members = groups.get(group) ?? [];
+      members.push([name, {}]);
+      groups.set(group, members);
+    }
+  }
+  if (problems.length > 0) throw new ValidationError("The list of VMs", problems);
+  const children = [...groups].map(([group, members]) => [group, { hosts: Object.fromEntries(members) }] as const);
+  return { all: { hosts: Object.fromEntries(hosts), children: Object.fromEntries(children) } };
+}

@@ -1,0 +1,2 @@
+export { type FilePosition, type FileProblem, FleetFileError } from "./faults.js";
+export { type LoadFleetOptions, loadFleet } from "./load.js";
