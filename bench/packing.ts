@@ -18,8 +18,9 @@ function take(room: Resources, vm: Resources): boolean {
 /** The peer. A VM's size is the sum of its three shares of a host. */
 function firstFitDecreasing({ hosts, vms }: Instance): number {
   const rooms = hosts.map((host) => ({ ...host }));
+  // Rounded, so that sizes which are equal stay in the order of the file.
   const sizeOf = (vm: Resources): number =>
-    RESOURCES.reduce((sum, resource) => sum + vm[resource] / (hosts[0]?.[resource] ?? 1), 0);
+    Math.round(1e9 * RESOURCES.reduce((sum, resource) => sum + vm[resource] / (hosts[0]?.[resource] ?? 1), 0));
   return new Set(vms.toSorted((a, b) => sizeOf(b) - sizeOf(a)).map((vm) => rooms.find((room) => take(room, vm)))).size;
 }
 

@@ -10,9 +10,13 @@ const LEAST_GAIN = 0.002;
 // How many of the most and least loaded hosts, by CPU and by memory, are searched. It bounds the work of a step.
 const MOVE_WIDTH = 48;
 const EXCHANGE_WIDTHS = [3, 24];
+const MOST_RECONSIDERED = 100;
 const WHY = "evens the load";
 
 type Leg = readonly [unit: Unit, to: Node];
+
+/** The score that a step must get below to be worth its migrations. */
+const barOf = ({ score, gauges }: Evenness): number => score - LEAST_GAIN / gauges.length;
 
 const isFree = (unit: Unit): boolean => unit.movable && !isBound(unit);
 
@@ -113,16 +117,28 @@ function isNearlyEven(model: Model): boolean {
   });
 }
 
+/** The best move first is not always among the best few, so each is weighed again with the others made. */
+function reconsider(model: Model, plan: Itinerary): void {
+  for (const trip of plan.trips.filter(({ why }) => why === WHY).slice(-MOST_RECONSIDERED)) {
+    const bar = barOf(new Evenness(model.nodes));
+    const restore = plan.withdraw(trip, welcomes);
+    const legs = restore && bestMove(new Evenness(model.nodes), plan, bar);
+    if (legs) for (const [unit, to] of legs) plan.add(unit, to, WHY);
+    else restore?.();
+  }
+}
+
 /** Adds the move that evens the load most, again and again, until none is worth making. */
 export function balance(model: Model, plan: Itinerary, effort: Effort): void {
   // Otherwise each repair, which leaves one host a VM up and another a VM down, would drag a second move after it.
   if (effort === "quick" && isNearlyEven(model)) return;
   while (plan.movesLeft > 0) {
     const evenness = new Evenness(model.nodes);
-    const bar = evenness.score - LEAST_GAIN / evenness.gauges.length;
+    const bar = barOf(evenness);
     let legs = bestMove(evenness, plan, bar);
     for (const width of effort === "thorough" ? EXCHANGE_WIDTHS : []) legs ??= bestExchange(evenness, plan, bar, width);
     if (!legs) return;
     for (const [unit, to] of legs) plan.add(unit, to, WHY);
   }
+  reconsider(model, plan);
 }

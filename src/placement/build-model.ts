@@ -54,9 +54,10 @@ function tallyGroups(vms: readonly PlacementVm[], nodes: readonly Node[], fallba
     let tally = memberships.find((known) => known.tally.zoning.label === label)?.tally;
     if (!tally) {
       const zoning = remember(zonings, label, () => toZoning(nodes, label));
-      tally = { group, zoning, hard: false, limit: Number.POSITIVE_INFINITY, counts: new Map() };
+      tally = { group, zoning, hard: false, members: 0, limit: Number.POSITIVE_INFINITY, counts: new Map() };
       memberships.push({ tally, own: 1 });
     }
+    tally.members++;
     if (hard) {
       tally.hard = true;
       tally.limit = 1;

@@ -23,15 +23,22 @@ class Branch {
     return this.penalty < other.penalty || (this.penalty === other.penalty && this.rank < other.rank);
   }
 
-  gather(): void {
+  /** Returns whether anything changed. */
+  gather(): boolean {
     const { left, right } = this;
-    if (!left || !right) return;
-    const best = right.beats(left) ? right : left;
-    this.penalty = best.penalty;
-    this.rank = best.rank;
-    this.cpus = Math.max(left.cpus, right.cpus);
-    this.memoryMiB = Math.max(left.memoryMiB, right.memoryMiB);
-    this.diskGiB = Math.max(left.diskGiB, right.diskGiB);
+    if (!left || !right) return false;
+    const { penalty, rank } = right.beats(left) ? right : left;
+    const cpus = Math.max(left.cpus, right.cpus);
+    const memoryMiB = Math.max(left.memoryMiB, right.memoryMiB);
+    const diskGiB = Math.max(left.diskGiB, right.diskGiB);
+    const sameRoom = cpus === this.cpus && memoryMiB === this.memoryMiB && diskGiB === this.diskGiB;
+    if (sameRoom && rank === this.rank && penalty === this.penalty) return false;
+    this.penalty = penalty;
+    this.rank = rank;
+    this.cpus = cpus;
+    this.memoryMiB = memoryMiB;
+    this.diskGiB = diskGiB;
+    return true;
   }
 
   /** The best leaf with room for `unit`, if it beats `best`, and otherwise `best`. */
@@ -52,7 +59,8 @@ class Branch {
  */
 export class HostTree {
   private readonly root: Branch | undefined;
-  private readonly leaves = new Map<Node, Branch>();
+  /** By node index. */
+  private readonly leaves: (Branch | undefined)[];
   private readonly barred: Branch[] = [];
   private readonly crowded: Branch[] = [];
   private last: Unit | undefined;
@@ -62,6 +70,7 @@ export class HostTree {
     nodes: readonly Node[],
     private readonly rankOf: (node: Node) => number,
   ) {
+    this.leaves = nodes.map(() => undefined);
     const open = nodes.filter((node) => node.closed === undefined);
     this.root = open.length > 0 ? this.grow(open, 0, open.length) : undefined;
   }
@@ -85,7 +94,7 @@ export class HostTree {
   }
 
   changed(node: Node): void {
-    const leaf = this.leaves.get(node);
+    const leaf = this.leaves[node.index];
     if (!leaf) return;
     this.measure(leaf, node);
     this.penalise(leaf, leaf.penalty);
@@ -108,7 +117,8 @@ export class HostTree {
 
   private penalise(leaf: Branch, penalty: number): void {
     leaf.penalty = penalty;
-    for (let branch = leaf.parent; branch; branch = branch.parent) branch.gather();
+    let branch = leaf.parent;
+    while (branch?.gather()) branch = branch.parent;
   }
 
   private measure(leaf: Branch, node: Node): void {
@@ -122,7 +132,7 @@ export class HostTree {
     const node = nodes[from];
     if (node && to - from === 1) {
       const leaf = new Branch(node);
-      this.leaves.set(node, leaf);
+      this.leaves[node.index] = leaf;
       this.measure(leaf, node);
       return leaf;
     }

@@ -13,9 +13,9 @@ function undo(trips: readonly Trip[]): void {
 }
 
 /** Makes all of `trips` if each is safe in its turn, and otherwise none. */
-function attempt(trips: readonly Trip[]): boolean {
+function attempt(trips: readonly Trip[], isSafe = accepts): boolean {
   for (const [index, { unit, to }] of trips.entries()) {
-    if (!accepts(to, unit)) {
+    if (!isSafe(to, unit)) {
       undo(trips.slice(0, index));
       return false;
     }
@@ -41,6 +41,30 @@ export class Itinerary {
     put(unit, to);
   }
 
+  /** Takes `trip` back if those after it are still safe, and returns a function that undoes this and all since. */
+  withdraw(trip: Trip, isSafe: typeof accepts): (() => void) | undefined {
+    const { trips, movesLeft } = this;
+    const index = trips.indexOf(trip);
+    const later = trips.slice(index + 1);
+    if (later.some(({ unit }) => unit === trip.unit)) return undefined;
+    const replay = (): void => {
+      for (const { unit, to } of trips.slice(index)) put(unit, to);
+      this.trips = trips;
+      this.movesLeft = movesLeft;
+    };
+    undo(trips.slice(index));
+    if (!attempt(later, isSafe)) {
+      replay();
+      return undefined;
+    }
+    this.trips = trips.toSpliced(index, 1);
+    this.movesLeft += trip.unit.vms.length;
+    return () => {
+      undo(this.trips.slice(index));
+      replay();
+    };
+  }
+
   /** Where a unit moves twice, sends it straight to its last host if that is safe. The end state stays the same. */
   shorten(): void {
     const latest = new Map<Unit, Trip>();
@@ -63,7 +87,7 @@ export class Itinerary {
     const shorter = [
       [...direct, ...between],
       [...between, ...direct],
-    ].find(attempt);
+    ].find((trips) => attempt(trips));
     if (shorter) {
       this.trips = [...this.trips.slice(0, start), ...shorter, ...rest];
       this.movesLeft += (2 - direct.length) * first.unit.vms.length;

@@ -25,6 +25,8 @@ export interface Tally {
   readonly group: string;
   readonly zoning: Zoning;
   hard: boolean;
+  /** How many VMs asked for this spread. */
+  members: number;
   /** The most members that a zone may hold. */
   limit: number;
   readonly counts: Map<number, number>;
@@ -125,8 +127,8 @@ export function put(unit: Unit, node: Node | undefined): void {
 
 /** Notes where `units` are, and returns a function that puts them back there. */
 export function checkpoint(units: readonly Unit[]): () => void {
-  const nodes = units.map((unit) => unit.node);
+  const places = units.map((unit) => ({ unit, node: unit.node }));
   return () => {
-    for (const [index, unit] of units.entries()) if (unit.node !== nodes[index]) put(unit, nodes[index]);
+    for (const { unit, node } of places) if (unit.node !== node) put(unit, node);
   };
 }

@@ -1,5 +1,6 @@
-import { bulkOf, type Demands, type Model, type Unit } from "./model.js";
+import { bulkOf, type Demands, type Model, ROUNDING, type Unit } from "./model.js";
 import { admits } from "./rules.js";
+import type { Resources } from "./types.js";
 
 function groupBy<Key>(units: readonly Unit[], keyOf: (unit: Unit) => Key): Map<Key, Unit[]> {
   const groups = new Map<Key, Unit[]>();
@@ -19,35 +20,38 @@ export const boundFirst = (units: readonly Unit[]): Unit[] => [
   ...units.filter((unit) => !isBound(unit)),
 ];
 
-function largestFirst(units: readonly Unit[], sizeOf: (unit: Unit) => number): Unit[] {
+// `flat` takes several times as long.
+function joined(lists: Iterable<readonly Unit[]>): Unit[] {
+  const all: Unit[] = [];
+  for (const list of lists) for (const unit of list) all.push(unit);
+  return all;
+}
+
+function largestFirst(units: readonly Unit[], scale: Resources): Unit[] {
   // Real fleets have few sizes, so this sorts far fewer things than there are units.
-  return [...groupBy(units, sizeOf)].sort(([a], [b]) => b - a).flatMap(([, alike]) => alike);
+  const bySize = [...groupBy(units, (unit) => Math.round(bulkOf(unit, scale) / ROUNDING))].sort(([a], [b]) => b - a);
+  return joined(bySize.map(([, alike]) => alike));
 }
 
 // A group that is placed piecemeal makes the host tree find out again, for each piece, where its members are.
 const LARGE_GROUP = 32;
 
-function withLargeGroupsInRuns(units: readonly Unit[]): Unit[] {
-  const grouped = units.filter((unit) => unit.memberships.length > 0);
-  const large = new Map(
-    [...groupBy(grouped, (unit) => unit.memberships)].filter(([, { length }]) => length >= LARGE_GROUP),
-  );
-  return large.size === 0
-    ? [...units]
-    : [...[...large.values()].flat(), ...units.filter((unit) => !large.has(unit.memberships))];
-}
+const inLargeGroup = (unit: Unit): boolean => (unit.memberships[0]?.tally.members ?? 0) >= LARGE_GROUP;
 
 /** Units with the fewest hosts to choose from go first, and among those the largest, while there is most room. */
-export function hardestFirst(model: Model, units: readonly Unit[]): Unit[] {
-  const sizeOf = (unit: Unit): number => bulkOf(unit, model.typical);
-  const choices = (demands: Demands): number =>
-    model.nodes.reduce((sum, node) => sum + Number(admits(demands, node)), 0);
-  const free = largestFirst(
-    units.filter((unit) => !isBound(unit)),
-    sizeOf,
-  );
-  const runs = [...groupBy(free, (unit) => unit.demands)]
-    .map(([demands, run]) => ({ run, choices: choices(demands) }))
-    .sort((a, b) => a.choices - b.choices);
-  return [...units.filter(isBound), ...runs.flatMap(({ run }) => withLargeGroupsInRuns(run))];
+export function hardestFirst({ nodes, typical }: Model, units: readonly Unit[]): Unit[] {
+  const choices = (demands: Demands): number => nodes.reduce((sum, node) => sum + Number(admits(demands, node)), 0);
+  const byDemands = groupBy(units, (unit) => (isBound(unit) ? undefined : unit.demands));
+  const runs = [...byDemands]
+    .map(([demands, run]) => ({ run, choices: demands ? choices(demands) : -1 }))
+    .sort((a, b) => a.choices - b.choices)
+    .map(({ run }) => {
+      const byGroup = groupBy(largestFirst(run, typical), (unit) =>
+        inLargeGroup(unit) ? unit.memberships : undefined,
+      );
+      const rest = byGroup.get(undefined) ?? [];
+      byGroup.delete(undefined);
+      return byGroup.size === 0 ? rest : joined([...byGroup.values(), rest]);
+    });
+  return joined(runs);
 }

@@ -59,6 +59,7 @@ export function planRebalance(snapshot: Snapshot, options: RebalanceOptions = {}
   const moves: Move[] = [];
   const why: string[] = [];
   const hostOf = new Map<string, string>();
+  let { vms } = snapshot;
   let model = buildModel(snapshot, options);
   const before = new Evenness(model.nodes).imbalance;
   // The last round is the very plan that a second call would make, and it is empty.
@@ -72,9 +73,11 @@ export function planRebalance(snapshot: Snapshot, options: RebalanceOptions = {}
         hostOf.set(name, trip.to.name);
       }
     }
-    const vms = snapshot.vms.map((vm) => (hostOf.has(vm.name) ? { ...vm, host: hostOf.get(vm.name) } : vm));
+    vms = vms.map((vm) => (hostOf.has(vm.name) ? { ...vm, host: hostOf.get(vm.name) } : vm));
     model = buildModel({ hosts: snapshot.hosts, vms }, options);
   }
   const after = new Evenness(model.nodes).imbalance;
-  return { moves, why, stuck: findStuck(model), breaches: findBreaches(model), before, after };
+  // A drain lets a VM leave the ones that it is kept with, but being apart from them is still a breach.
+  const atRest = options.drain ? buildModel({ hosts: snapshot.hosts, vms }, { ...options, drain: [] }) : model;
+  return { moves, why, stuck: findStuck(model), breaches: findBreaches(atRest), before, after };
 }
