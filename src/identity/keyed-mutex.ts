@@ -1,6 +1,6 @@
 import { Mutex } from "async-mutex";
 import { throwIfAborted } from "../base/errors.js";
-import { untilAborted } from "../base/wait.js";
+import { abortable } from "./signals.js";
 
 /** Runs `work` after all earlier work under `name`. `signal` ends the wait, but not work that has begun. */
 export type KeyedMutex = <T>(name: string, signal: AbortSignal | undefined, work: () => Promise<T>) => Promise<T>;
@@ -17,7 +17,7 @@ export function keyedMutex(): KeyedMutex {
       release();
       if (!mutex.isLocked()) mutexes.delete(name);
     };
-    const release = await untilAborted(turn, isFree ? undefined : signal).catch((error: unknown) => {
+    const release = await abortable(turn, isFree ? undefined : signal).catch((error: unknown) => {
       void turn.then(leave);
       throw error;
     });

@@ -1,9 +1,9 @@
 import * as z from "zod/mini";
 import { ValidationError } from "../base/errors.js";
 import { isPlainObject, type Json } from "../base/json.js";
-import { untilAborted } from "../base/wait.js";
 import { keyedMutex } from "./keyed-mutex.js";
 import { recordSet } from "./records.js";
+import { abortable } from "./signals.js";
 import type { Store, StoreCallOptions } from "./store.js";
 
 export interface Remembered {
@@ -37,7 +37,7 @@ export function remembered(store: Store): Remembered {
       inTurn(key, options.signal, async () => {
         const known = await records.get(key, options);
         if (known !== undefined) return known;
-        const made = await untilAborted(Promise.resolve(make()), options.signal);
+        const made = await abortable(Promise.resolve(make()), options.signal);
         if (!isJson(made)) {
           const message = "Return plain JSON. A Date, a Map, NaN or undefined would not come back the same.";
           throw new ValidationError(`The value made for ${JSON.stringify(key)}`, [{ path: "", message }]);

@@ -15,6 +15,7 @@ import { Ledger } from "./pools/ledger.js";
 import { canonical, withoutPrefixLength } from "./pools/notation.js";
 import { OwnAllocator } from "./pools/own-allocator.js";
 import type { Registry, RegistryOptions } from "./registry-types.js";
+import { abortable } from "./signals.js";
 import { byKey, type Store } from "./store.js";
 
 interface OpenPool {
@@ -72,7 +73,7 @@ function openPool(name: string, definition: Definition, store: Store, clock: Clo
     definition,
     ledger,
     allocator,
-    inTurn: (key, signal, work) => mutex(key, signal, ipam ? work : () => limit(work)),
+    inTurn: (key, signal, work) => abortable(mutex(key, signal, ipam ? work : () => limit(work)), signal),
   };
 }
 

@@ -23,6 +23,8 @@ export class Lease {
   private renewedAt = Number.NEGATIVE_INFINITY;
   private renewalError: unknown;
   private isQueued = false;
+  /** Goes on counting if the ticket is dropped and queued again, so that no watcher takes it for the old one. */
+  private beats = 0;
   /** Fires when the lease is lost. */
   readonly signal: AbortSignal = this.lost.signal;
 
@@ -47,7 +49,10 @@ export class Lease {
         isRenewed = place < 0 || sinceMs < 0 || sinceMs >= leaseMs * LEASE_SHARE.renew;
         this.isQueued = true;
         if (place >= 0) return isRenewed ? this.renewed(queue) : queue;
-        return [...queue, { token: this.token, runner: thisRunner(), leaseMs, beat: 0, queuedAt, renewedAt: begunAt }];
+        return [
+          ...queue,
+          { token: this.token, runner: thisRunner(), leaseMs, beat: this.beats++, queuedAt, renewedAt: begunAt },
+        ];
       };
       const [first] = await queues.update(this.name, advance, { signal });
       if (isRenewed) this.renewedAt = begunAt;
@@ -92,7 +97,7 @@ export class Lease {
 
   private renewed(queue: Ticket[]): Ticket[] {
     const renewedAt = this.settings.clock.now();
-    return queue.map((it) => (it.token === this.token ? { ...it, beat: it.beat + 1, renewedAt } : it));
+    return queue.map((it) => (it.token === this.token ? { ...it, beat: this.beats++, renewedAt } : it));
   }
 
   private renewIn(ms: number): void {

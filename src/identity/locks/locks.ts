@@ -5,6 +5,7 @@ import { type Duration, formatDuration, parseDuration } from "../../base/units.j
 import { linkSignals, untilAborted } from "../../base/wait.js";
 import { keyedMutex } from "../keyed-mutex.js";
 import { recordSet } from "../records.js";
+import { shared } from "../signals.js";
 import type { Store, StoreCallOptions } from "../store.js";
 import { Lease } from "./lease.js";
 import { pollDelayMs, queueSchema, type Ticket, TicketWatch } from "./queue.js";
@@ -38,7 +39,7 @@ export interface Locks {
   holder(name: string, options?: StoreCallOptions): Promise<LockHolder | undefined>;
 }
 
-const toHolder = ({ runner: { host, pid }, queuedAt }: Ticket): LockHolder => ({
+const toHolder = ({ runner: { host, pid }, queuedAt }: Pick<Ticket, "runner" | "queuedAt">): LockHolder => ({
   host,
   pid,
   since: new Date(queuedAt).toISOString(),
@@ -58,14 +59,14 @@ export function createLocks(store: Store, prefix: string, clock: Clock, leaseMs:
   const queues = recordSet(store, prefix, queueSchema());
   const settings = { queues, clock, leaseMs, abandoned: new Set<string>() };
   const inTurn = keyedMutex();
-  /** Who was last seen to hold each lock that this registry holds or waits for. */
-  const holders = new Map<string, LockHolder>();
+  /** For each lock in use here: how many calls hold it or wait for it, and who was last seen to hold it. */
+  const interests = new Map<string, { calls: number; holder?: LockHolder }>();
   const watches = new Map<string, TicketWatch>();
 
   async function hold<T>(lease: Lease, work: (lock: HeldLock) => T | Promise<T>, signal?: AbortSignal): Promise<T> {
     throwIfAborted(signal);
     lease.keep();
-    const link = linkSignals(signal, lease.signal);
+    const link = linkSignals(shared(signal), lease.signal);
     try {
       const result = await work({ signal: link.signal, assertHeld: () => lease.assertHeld() });
       lease.assertHeld();
@@ -78,17 +79,20 @@ export function createLocks(store: Store, prefix: string, clock: Clock, leaseMs:
   return {
     async withLock(name, work, { timeout = "10m", signal } = {}) {
       const timeoutMs = parseDuration(timeout, "timeout");
-      const wait = linkSignals(signal);
+      const wait = linkSignals(shared(signal));
+      const interest = interests.get(name) ?? { calls: 0 };
+      interests.set(name, interest);
+      interest.calls++;
       let isOverdue = false;
-      const giveUp = (): void => wait.abort(timedOut(name, timeoutMs, holders.get(name)));
+      const giveUp = (): void => wait.abort(timedOut(name, timeoutMs, interest.holder));
       // However short the timeout, a free lock is taken and a held one is named: the store gets one lease to answer.
       let cancel = clock.setTimer(timeoutMs, () => {
         isOverdue = true;
-        if (holders.has(name)) giveUp();
+        if (interest.holder) giveUp();
         else cancel = clock.setTimer(leaseMs, giveUp);
       });
       const onHolder = (ticket: Ticket): void => {
-        holders.set(name, toHolder(ticket));
+        interest.holder = toHolder(ticket);
         if (isOverdue) giveUp();
       };
       try {
@@ -97,20 +101,16 @@ export function createLocks(store: Store, prefix: string, clock: Clock, leaseMs:
           try {
             await untilAborted(lease.acquire(wait.signal, onHolder), wait.signal);
             cancel();
-            holders.set(name, {
-              host: thisRunner().host,
-              pid: process.pid,
-              since: new Date(clock.now()).toISOString(),
-            });
+            interest.holder = toHolder({ runner: thisRunner(), queuedAt: clock.now() });
             return await hold(lease, work, signal);
           } finally {
             await lease.release();
-            holders.delete(name);
           }
         });
       } finally {
         cancel();
         wait.release();
+        if (--interest.calls === 0) interests.delete(name);
       }
     },
 
@@ -128,7 +128,7 @@ export function createLocks(store: Store, prefix: string, clock: Clock, leaseMs:
         const looksFresh = Math.abs(clock.now() - first.renewedAt) < first.leaseMs;
         if (looksFresh || (firstBeats.get(first.token) ?? first.beat) !== first.beat) return toHolder(first);
         firstBeats.set(first.token, first.beat);
-        await clock.sleep(pollDelayMs(clock.now() - begunAt, first), options?.signal);
+        await clock.sleep(pollDelayMs(clock.now() - begunAt, first), shared(options?.signal));
       }
     },
   };

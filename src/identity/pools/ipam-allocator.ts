@@ -39,20 +39,21 @@ export class IpamAllocator implements Allocator {
       const holding = await this.ledger.holding(key, lock);
       if (holding && !holding.releasing) return holding.value;
       if (holding) await this.giveBack(key, holding.value, lock);
+      const accepts = (value: string): boolean => !isAvoided(value, avoid) && !this.isOfTheNetwork(value);
       let takes = 0;
       let offer = await this.lookup(key, lock);
       const propose = async (refused?: { value: string; by: string }): Promise<string> => {
         if (refused && (await this.clearIfReleased(refused, lock))) return refused.value;
         // What is refused stays taken in the IPAM: someone is using it, and releasing it would free theirs.
-        let isUsable = !refused && offer !== undefined && !isAvoided(offer, avoid);
+        let isUsable = !refused && offer !== undefined && accepts(offer);
         while (offer === undefined || !isUsable) {
           if (takes++ === MOST_TAKES) throw this.onlyUsedValues(key, offer);
           offer = await this.take(key, lock);
-          isUsable = !isAvoided(offer, avoid);
+          isUsable = accepts(offer);
         }
         return offer;
       };
-      return this.ledger.assign(key, propose, lock);
+      return this.ledger.assign(key, { propose, accepts }, lock);
     });
   }
 
@@ -133,10 +134,16 @@ export class IpamAllocator implements Allocator {
     }
   }
 
+  private isOfTheNetwork(value: string): boolean {
+    const { gateway, dns = [] } = this.settings.ipam;
+    return [gateway, ...dns].some((address) => address !== undefined && canonical(address) === value);
+  }
+
   private readAnswer(hook: string, answer: unknown): string {
     const { space, ipam } = this.settings;
     const value = typeof answer === "string" || Number.isSafeInteger(answer) ? canonical(String(answer).trim()) : "";
-    if (value && (!space || includes(space.spans, space.notation.parse(value)))) return value;
+    const isInSubnet = !space || includes(space.spans, space.notation.parse(value)) || this.isOfTheNetwork(value);
+    if (value && isInSubnet) return value;
     const fault = value
       ? `gave ${value}, which is not an address for a VM in ${ipam.cidr}. Reserve it in the IPAM, or correct cidr.`
       : "gave no value. It must return text or a whole number, or throw.";

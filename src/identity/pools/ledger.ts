@@ -26,6 +26,13 @@ interface Standing {
   claim: Versioned<Claim> | undefined;
 }
 
+export interface Search {
+  /** The next value to try. It is told when its last one is another key's, and throws when it has no more. */
+  propose(refused?: { value: string; by: string }): Promise<string>;
+  /** Whether a claim that an earlier call left unfinished may still be made. */
+  accepts(value: string): boolean;
+}
+
 export interface Holding {
   value: string;
   releasing: boolean;
@@ -67,29 +74,21 @@ export class Ledger {
     return holders;
   }
 
-  /**
-   * The value that `key` has. If it has none, values from `propose` are tried until one is won. `propose` is told when
-   * its last value is another key's, and returns `undefined` to have the key looked at again.
-   */
-  async assign(
-    key: string,
-    propose: (refused?: { value: string; by: string }) => Promise<string | undefined>,
-    options: StoreCallOptions & { only?: string },
-  ): Promise<string> {
-    const call = { signal: options.signal };
+  /** The value that `key` has. If it has none, what `search` proposes is tried until a value is won. */
+  async assign(key: string, search: Search, call: StoreCallOptions): Promise<string> {
     for (let race = 0; race < MOST_RACES; race++) {
       const standing = await this.standing(key, call);
       if (standing?.state === "held") return standing.value;
       if (standing?.state === "pending") {
-        const isWanted = (options.only ?? standing.value) === standing.value;
+        const isWanted = search.accepts(standing.value);
         const claim = { key: isWanted ? key : null };
         if ((await this.claims.swap(standing.value, standing.claim?.version, claim, call)) && isWanted) {
           return standing.value;
         }
         continue;
       }
-      const intent = await this.findUnclaimed(key, propose, call);
-      if (!intent || !(await this.intents.swap(key, standing?.intentVersion, intent, call))) continue;
+      const intent = await this.findUnclaimed(key, search, call);
+      if (!(await this.intents.swap(key, standing?.intentVersion, intent, call))) continue;
       if (await this.claims.swap(intent.value, intent.over ?? undefined, { key }, call)) return intent.value;
     }
     throw tooManyRaces(`The pool "${this.pool}"`);
@@ -103,7 +102,7 @@ export class Ledger {
       if (refused) throw conflict(`"${refused.by}" has it. Choose another value, or release that one first.`);
       return value;
     };
-    const held = await this.assign(key, propose, { ...options, only: value });
+    const held = await this.assign(key, { propose, accepts: (other) => other === value }, options);
     if (held !== value) throw conflict(`that key has ${held}. Release it first.`);
   }
 
@@ -126,18 +125,13 @@ export class Ledger {
     await this.claims.update(value, mark, options);
   }
 
-  private async findUnclaimed(
-    key: string,
-    propose: (refused?: { value: string; by: string }) => Promise<string | undefined>,
-    options: StoreCallOptions,
-  ): Promise<Intent | undefined> {
-    for (let value = await propose(); value !== undefined; ) {
+  private async findUnclaimed(key: string, { propose }: Search, options: StoreCallOptions): Promise<Intent> {
+    for (let value = await propose(); ; ) {
       const claim = await this.claims.read(value, options);
       const holder = claim?.value.key ?? key;
       if (holder === key) return { value, over: claim?.version ?? null };
       value = await propose({ value, by: holder });
     }
-    return undefined;
   }
 
   private async standing(key: string, options: StoreCallOptions): Promise<Standing | undefined> {

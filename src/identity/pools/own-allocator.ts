@@ -8,7 +8,7 @@ import { isAvoided } from "./avoid.js";
 import type { Space } from "./definitions.js";
 import type { Ledger } from "./ledger.js";
 import { MAC } from "./notation.js";
-import { countOf, findFrom } from "./spans.js";
+import { countOf, findFrom, includes } from "./spans.js";
 import type { AllocateOptions } from "./types.js";
 
 /** One listing of the pool, and what this registry has tried since. It only guides the search: the ledger decides. */
@@ -16,7 +16,7 @@ interface Survey {
   /** Counts listings, from 1. */
   serial: number;
   taken: Set<bigint>;
-  keys: Set<string>;
+  valueByKey: Map<string, string>;
   tried: Set<bigint>;
   /** Nothing below it is worth trying. */
   cursor: bigint;
@@ -25,7 +25,7 @@ interface Survey {
 /** Hands out the values of a range, a subnet or a MAC prefix, at a cost that does not grow with the pool. */
 export class OwnAllocator implements Allocator {
   private readonly inTurn = keyedMutex();
-  private survey: Survey = { serial: 0, taken: new Set(), keys: new Set(), tried: new Set(), cursor: 0n };
+  private survey: Survey = { serial: 0, taken: new Set(), valueByKey: new Map(), tried: new Set(), cursor: 0n };
   private surveysBegun = 0;
 
   constructor(
@@ -34,16 +34,10 @@ export class OwnAllocator implements Allocator {
   ) {}
 
   allocate(key: string, options: AllocateOptions): Promise<string> {
-    let isListed = false;
-    const propose = async (): Promise<string | undefined> => {
-      const value = await this.pick(key, options);
-      if (value !== undefined) return this.space.notation.format(value);
-      // Another runner may just have given the last value to this very key.
-      if (isListed || !this.survey.keys.has(key)) throw this.exhausted(key);
-      isListed = true;
-      return undefined;
-    };
-    return this.ledger.assign(key, propose, options);
+    const { notation, spans } = this.space;
+    const accepts = (value: string): boolean =>
+      includes(spans, notation.parse(value)) && !isAvoided(value, options.avoid);
+    return this.ledger.assign(key, { propose: () => this.pick(key, options), accepts }, options);
   }
 
   async reserve(key: string, value: string, options: StoreCallOptions): Promise<void> {
@@ -60,7 +54,7 @@ export class OwnAllocator implements Allocator {
     if (value < this.survey.cursor) this.survey.cursor = value;
   }
 
-  private async pick(key: string, { avoid, signal }: AllocateOptions): Promise<bigint | undefined> {
+  private async pick(key: string, { avoid, signal }: AllocateOptions): Promise<string> {
     const { notation, spans } = this.space;
     const isFree = (value: bigint): boolean =>
       !this.survey.taken.has(value) && !(avoid && isAvoided(notation.format(value), avoid));
@@ -76,11 +70,16 @@ export class OwnAllocator implements Allocator {
     };
     // MACs are scattered, so the first try nearly always wins and a listing would be wasted.
     if (this.survey.serial === 0 && notation !== MAC) await this.surveyAfter(0, signal);
-    const value = next();
-    if (value !== undefined) return value;
-    await this.surveyAfter(this.surveysBegun, signal);
-    // A value that another call is trying may yet be left over, so the pool is not full until it is taken.
-    return next() ?? findFrom(spans, 0n, isFree);
+    for (let isFresh = false; ; isFresh = true) {
+      // Another runner may just have served this key, or the key's own record may have been lost.
+      const own = this.survey.valueByKey.get(key);
+      if (own !== undefined && (await this.ledger.claimOn(own, { signal }))?.key === key) return own;
+      // A value that another call is trying may yet be left over, so the pool is not full until it is taken.
+      const value = next() ?? (isFresh ? findFrom(spans, 0n, isFree) : undefined);
+      if (value !== undefined) return notation.format(value);
+      if (isFresh) throw this.exhausted(key);
+      await this.surveyAfter(this.surveysBegun, signal);
+    }
   }
 
   private homeOf(key: string): bigint {
@@ -95,7 +94,8 @@ export class OwnAllocator implements Allocator {
       const begun = ++this.surveysBegun;
       const holders = await this.ledger.holders({ signal });
       const taken = new Set([...holders.keys()].flatMap((value) => this.space.notation.parse(value) ?? []));
-      this.survey = { serial: begun, taken, keys: new Set(holders.values()), tried: new Set(), cursor: 0n };
+      const valueByKey = new Map([...holders].map(([value, key]) => [key, value]));
+      this.survey = { serial: begun, taken, valueByKey, tried: new Set(), cursor: 0n };
     });
   }
 

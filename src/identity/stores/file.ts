@@ -92,7 +92,7 @@ class Folder {
       }
       // Either another writer was quicker, or the folders were deleted under us.
       this.made.clear();
-      if (attempt > 1) await systemClock.sleep(Math.random() * attempt * 2, signal);
+      if (attempt > 1) await systemClock.sleep(Math.random() * attempt * 2);
     }
     throw new Error(`other processes kept ${file} in use`);
   }

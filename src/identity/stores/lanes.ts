@@ -1,5 +1,6 @@
 import pLimit, { type LimitFunction } from "p-limit";
 import { throwIfAborted } from "../../base/errors.js";
+import { abortable } from "../signals.js";
 
 export type Lanes = <T>(key: string, signal: AbortSignal | undefined, work: () => Promise<T>) => Promise<T>;
 
@@ -13,9 +14,10 @@ export function lanes(width: number): Lanes {
     const lane = key.slice(0, key.indexOf("/") + 1);
     const limit = limits.get(lane) ?? pLimit(width);
     limits.set(lane, limit);
-    return limit(() => {
+    const turn = limit(() => {
       throwIfAborted(signal);
       return work();
     });
+    return abortable(turn, signal);
   };
 }

@@ -4,6 +4,7 @@ import type { Json } from "../../base/json.js";
 import { retry } from "../../base/retry.js";
 import { printable } from "../../base/text.js";
 import { withDeadline } from "../../base/wait.js";
+import { shared } from "../signals.js";
 import { byKey, type Store } from "../store.js";
 import {
   folderOf,
@@ -80,14 +81,18 @@ export function remoteStore(server: Server): Store {
   const inLane = lanes(server.callsAtOnce);
 
   const tryOnce = <T>(signal: AbortSignal | undefined, call: (signal: AbortSignal) => Promise<T>): Promise<T> =>
-    withDeadline({ clock, signal, timeoutMs: server.timeoutMs, what: `the store in ${server.name}` }, call);
+    withDeadline(
+      { clock, signal: shared(signal), timeoutMs: server.timeoutMs, what: `the store in ${server.name}` },
+      call,
+    );
 
   function persist<T>(signal: AbortSignal | undefined, call: (signal: AbortSignal) => Promise<T>): Promise<T> {
     let timeouts = 0;
     const shouldRetry = (error: unknown): boolean =>
       isDroverError(error, "timeout") ? timeouts++ === 0 : isPassing(error);
-    return retry({ clock, signal, attempts: MOST_TRIES, firstDelayMs: FIRST_DELAY_MS, shouldRetry }, () =>
-      tryOnce(signal, call),
+    return retry(
+      { clock, signal: shared(signal), attempts: MOST_TRIES, firstDelayMs: FIRST_DELAY_MS, shouldRetry },
+      () => tryOnce(signal, call),
     );
   }
 
@@ -127,7 +132,7 @@ export function remoteStore(server: Server): Store {
       const fate = fateOf(version, base, now.document);
       if (fate === "unknown" && doubt) break;
       if (fate !== "open") return fate === "stored";
-      await clock.sleep(FIRST_DELAY_MS * 2 ** tries, signal);
+      await clock.sleep(FIRST_DELAY_MS * 2 ** tries, shared(signal));
     }
     throw inDoubt(key, doubt ?? new Error("The server keeps refusing a condition that holds."));
   }
