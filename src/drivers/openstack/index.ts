@@ -1,0 +1,2 @@
+export { openstack } from "./driver.js";
+export type { OpenStackAuth, OpenStackOptions, OpenStackVmOptions } from "./options.js";
