@@ -1,4 +1,4 @@
-import { Composer, type CST, type Document, Lexer, LineCounter, Parser, type YAMLError } from "yaml";
+import { Composer, CST, type Document, Lexer, LineCounter, Parser, type YAMLError } from "yaml";
 import { isPlainObject } from "../../base/json.js";
 import { type FilePosition, FleetFileError, refuse } from "./faults.js";
 import { createReader, positionOf } from "./values.js";
@@ -19,6 +19,13 @@ const ADVICE: Partial<Record<YAMLError["code"], string>> = {
   TAG_RESOLVE_FAILED: "Tags are not supported. To share settings, name a file in `base`.",
 };
 
+// What copying from a web page or a chat leaves in unquoted text. YAML would take it in silence, or blame another line.
+const PASTED: [RegExp, string][] = [
+  [/^```/, "This is a Markdown code fence. Remove it."],
+  [/(^-?|:|\n *)\u00a0/, "This has a no-break space where YAML needs a plain one. Type the space again."],
+  [/^[“”„‘].*[”“’]$/, "These are typographic quotes, which YAML takes as part of the text. Use straight ones."],
+];
+
 /** Blanks the comments that editors allow in JSON, and keeps every offset. */
 const withoutComments = (text: string): string =>
   text.replace(STRING_OR_COMMENT, (match) => (match.startsWith('"') ? match : match.replace(/[^\n]/g, " ")));
@@ -27,7 +34,13 @@ const withoutComments = (text: string): string =>
 function* tokensOf(text: string, lines: LineCounter, at: (offset: number) => FilePosition): Generator<CST.Token> {
   const parser = new Parser(lines.addNewLine);
   lines.addNewLine(0);
+  let previous = "";
   for (const lexeme of new Lexer().lex(text)) {
+    const isUnquoted = previous === CST.SCALAR && parser.stack.at(-1)?.type !== "block-scalar";
+    for (const [pattern, message] of isUnquoted ? PASTED : []) {
+      if (pattern.test(lexeme)) refuse(at(parser.offset), message);
+    }
+    previous = lexeme;
     yield* parser.next(lexeme);
     if (parser.stack.length > DEEPEST_NESTING) {
       refuse(at(parser.offset), `This is nested deeper than the limit of ${DEEPEST_NESTING} levels.`);

@@ -84,6 +84,13 @@ describe("a file as people save it", () => {
     ]);
   });
 
+  it("leaves alone what is inside quoted and block text", async () => {
+    const text = 'name: db\ndescription: "Note:\u00a0a"\ncloudInit:\n  userData: |\n    ```\n    a:\u00a0b\n';
+    expect((await load(text, { name: "shop" })).vms).toEqual([
+      { name: "db", description: "Note:\u00a0a", cloudInit: { userData: "```\na:\u00a0b\n" } },
+    ]);
+  });
+
   it("lets a thousand VMs share one anchor", async () => {
     const vms = Array.from({ length: 1000 }, (_, n) => `  - { <<: *vm, name: vm-${n} }\n`).join("");
     const fleet = await load(`name: shop\nx-vm: &vm { image: debian, tags: [a, b] }\nvms:\n${vms}`);
@@ -109,6 +116,11 @@ describe("a file that is ambiguous or wrong", () => {
     ["UTF-32", Buffer.from("fffe00006e000000", "hex"), /UTF-32/],
     ["half a UTF-16 character", utf16(`\uFEFF${TEXT}`).subarray(0, -1), /UTF-16/],
     ["tabs", TEXT.replace("      cpus", "\tcpus"), /:7 : Tabs .* Indent with spaces/],
+    ["a code fence", `\`\`\`yaml\n${TEXT}\`\`\`\n`, /:1 : This is a Markdown code fence/],
+    ["a no-break space after a field", TEXT.replace("cpus: ", "cpus:\u00a0"), /:7 : .*no-break space/],
+    ["indenting with no-break spaces", TEXT.replace("      cpus", "\u00a0\u00a0cpus"), /:7 : .*no-break space/],
+    ["typographic quotes", TEXT.replace("debian-12", "“debian-12”"), /:6 : These are typographic quotes/],
+    ["a number that is none", TEXT.replace("12\n", ".nan\n"), /:4 groups\[0\].count: Expected a number/],
     ["a tag", TEXT.replace("debian-12", "!include image.yaml"), /:6 : .*Tags are not supported/],
     ["an unknown alias", TEXT.replace("debian-12", "*image"), /:6 : The alias \*image has no anchor/],
     ["an unfilled template", TEXT.replace("debian-12", "{{ image }}"), /:6 : .*template/],
