@@ -44,7 +44,11 @@ function decode(bytes: Buffer, path: string): string {
 
 function parseFile(text: string, path: string): Record<string, unknown> {
   // Failsafe, so that a password such as 007 or 1e3 stays as it was typed.
-  const documents = parseAllDocuments(text, { schema: "failsafe", merge: true, logLevel: "silent" });
+  const documents = parseAllDocuments(text.replace(/\r\n?/g, "\n"), {
+    schema: "failsafe",
+    merge: true,
+    logLevel: "silent",
+  });
   const found = documents.flatMap((document): unknown[] => {
     // The parser's own messages quote the line, which may hold a secret.
     const fault = document.errors[0] ?? document.warnings.find(({ code }) => code === "TAG_RESOLVE_FAILED");
@@ -79,7 +83,9 @@ const filesIn = (folders: readonly string[], stem: string): string[] =>
 
 // A blank, such as a password that is kept elsewhere, must not hide a value.
 function withoutBlanks(value: unknown): Record<string, unknown> {
-  const entries = Object.entries(section(value)).filter(([, inner]) => !/^(|~|null)$/.test(String(inner)));
+  const entries = Object.entries(section(value)).filter(
+    ([, inner]) => typeof inner !== "string" || !/^(|~|null)$/.test(inner),
+  );
   return Object.fromEntries(entries.map(([key, inner]) => [key, isPlainObject(inner) ? withoutBlanks(inner) : inner]));
 }
 

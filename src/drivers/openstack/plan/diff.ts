@@ -74,6 +74,10 @@ export function listDifferences(have: Guest, want: Want): Difference[] {
     ...compareAddresses(have, want),
     ...options,
   ];
+  const { surplus } = matchPorts(have, want);
+  if (surplus.length > 0 && !differences.some(({ kind }) => kind.startsWith("nic-"))) {
+    differences.push({ ...other("networks", surplus[0]?.mac_address, null), kind: "nic-removed" });
+  }
   const cause = rebuildCause(have, want);
   if (cause === "unfinished" && have.phase !== "partial") differences.push(other(cause, "a rebuild", null));
   return differences.map((difference) => {

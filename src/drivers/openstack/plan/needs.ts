@@ -20,7 +20,8 @@ export function imageIdOf({ detail: { server, rootVolume } }: Guest): string | u
 /** The field for which the root disk must be made anew, if any. Nova changes these only in a rebuild. */
 export function rebuildCause(have: Guest, { vm, mark, resolved }: Want): string | undefined {
   const begun = have.mark?.notes?.rebuild;
-  if (begun && have.phase !== "busy" && (have.state === "error" || begun !== imageIdOf(have))) return "unfinished";
+  if (begun && have.phase !== "busy" && (have.detail.server.status === "ERROR" || begun !== imageIdOf(have)))
+    return "unfinished";
   const isRenamed = have.mark?.image !== undefined && vm.image !== undefined && have.mark.image !== vm.image;
   if (isRenamed && resolved.imageId !== imageIdOf(have)) return "image";
   const { cloudInit } = mark.digests;

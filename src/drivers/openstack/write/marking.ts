@@ -34,7 +34,7 @@ async function markServer(handle: ServerHandle, mark: Mark | undefined): Promise
   await handle.ready();
   if (!takesMetadata(handle)) {
     // A note of intent can wait: the change that it announces is what brings the server out of this state.
-    if (mark?.pending) return handle.found;
+    if (mark?.pending && mark.uid === handle.found.mark?.uid) return handle.found;
     const { name } = handle.found;
     throw handle.error("busy", `Nova takes no metadata while ${name} is ${handle.server.status}. Start it first.`);
   }
