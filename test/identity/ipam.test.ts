@@ -39,6 +39,26 @@ describe("an outside IPAM", () => {
     expect(new Set(await Promise.all(keys(4).map(control.take))).size).toBe(1);
   });
 
+  it("is shared fairly with a runner that has a long backlog", async () => {
+    const { clock, owners, open } = world();
+    const busy = open();
+    const backlog = keys(250).map((key) => busy.allocate("lan", key));
+    await clock.sleep(50);
+    await open().allocate("lan", "urgent");
+    expect(owners.size).toBeLessThan(150);
+    await Promise.all(backlog);
+  });
+
+  it("goes on with other keys when one call is aborted, and leaves no lock behind", async () => {
+    const { store, clock, open } = world();
+    const [registry, controller] = [open(), new AbortController()];
+    const calls = keys(4).map((key, index) => registry.allocate("lan", key, index % 2 ? {} : controller));
+    clock.setTimer(5, () => controller.abort());
+    const outcomes = await Promise.allSettled(calls);
+    expect(outcomes.map(({ status }) => status)).toEqual(["rejected", "fulfilled", "rejected", "fulfilled"]);
+    expect(await store.list("ipam-locks/")).toEqual([]);
+  });
+
   it("is not asked about a key that has its value, nor told of a reservation", async () => {
     const registry = world().open({ take: never, lookup: never });
     await registry.reserve("lan", "db", "192.0.2.9/24");

@@ -108,7 +108,7 @@ describe("a pool", () => {
       let calls = 0;
       const registry = open(
         pool,
-        intercepted(memoryStore(), (_, next) => (++calls ? next() : never())),
+        intercepted(memoryStore(), (_, next) => next().finally(() => calls++)),
       );
       await Promise.all(keys(2000).map((key) => registry.allocate("pool", key)));
       expect(calls).toBeLessThanOrEqual(2000 * 4 + 10);
@@ -182,6 +182,17 @@ describe("runners that share a pool", () => {
       expect(others).toEqual([first, first]);
     });
     await fc.assert(property, { seed: 4, numRuns: 150 });
+  });
+
+  it("move apart, so that few of their calls are wasted", async () => {
+    let calls = 0;
+    const store = intercepted(memoryStore(), (_, next) => next().finally(() => calls++));
+    const fill = async (runner: string): Promise<void> => {
+      const registry = open({ cidr: "198.18.0.0/16" }, store);
+      for (const key of keys(200, runner)) await registry.allocate("pool", key);
+    };
+    await Promise.all(keys(8).map(fill));
+    expect(calls / 1600).toBeLessThan(6);
   });
 
   it("do not finish a dead runner's claim on a value that must now be avoided", async () => {

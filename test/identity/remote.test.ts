@@ -96,6 +96,21 @@ describe("a store across a network", () => {
     expect(await late()).toBe(false);
   });
 
+  it("does not act on a read that others have since made stale", async () => {
+    const server = memoryServer();
+    const [store, other] = [remoteStore(server), remoteStore(server)];
+    await store.get("k");
+    await other.compareAndSwap("k", undefined, 1);
+    const { version } = (await store.get("k"))!;
+    await other.compareAndSwap("k", version, undefined);
+    expect(await store.compareAndSwap("k", version, 2)).toBe(false);
+
+    await store.get("k");
+    await other.compareAndSwap("k", undefined, 3);
+    await other.compareAndSwap("k", (await other.get("k"))?.version, undefined);
+    expect(await store.compareAndSwap("k", undefined, 4)).toBe(true);
+  });
+
   it("adds one listener to a signal that many calls share", async () => {
     const [store, { signal }] = [remoteStore(memoryServer()), new AbortController()];
     const listen = vi.spyOn(signal, "addEventListener");

@@ -3,8 +3,8 @@ import { DroverError, isDroverError, messageOf } from "../../base/errors.js";
 import { printable } from "../../base/text.js";
 import { parseDuration } from "../../base/units.js";
 import { withDeadline } from "../../base/wait.js";
-import { keyedMutex } from "../keyed-mutex.js";
 import type { HeldLock, Locks } from "../locks/locks.js";
+import { type SharedTurns, sharedTurns } from "../locks/shared-turns.js";
 import type { StoreCallOptions } from "../store.js";
 import type { Allocator } from "./allocator.js";
 import { isAvoided } from "./avoid.js";
@@ -25,12 +25,14 @@ const MOST_TAKES = 8;
 
 /** Draws on an outside IPAM, one call at a time across all runners, and believes it only as far as the ledger agrees. */
 export class IpamAllocator implements Allocator {
-  private readonly inTurn = keyedMutex();
+  private readonly locked: SharedTurns;
 
   constructor(
     private readonly ledger: Ledger,
     private readonly settings: IpamSettings,
-  ) {}
+  ) {
+    this.locked = sharedTurns(settings.locks, ledger.pool, settings.clock);
+  }
 
   async allocate(key: string, { avoid, signal }: AllocateOptions): Promise<string> {
     const known = await this.ledger.holding(key, { signal });
@@ -73,11 +75,6 @@ export class IpamAllocator implements Allocator {
       if (stray !== undefined && !(await this.ledger.claimOn(stray, lock))?.key) await this.tellFreed(key, stray, lock);
       await this.ledger.free(key, lock);
     });
-  }
-
-  // Calls line up here first, so that the lock's timeout counts only the wait for other runners.
-  private locked<T>(signal: AbortSignal | undefined, work: (lock: HeldLock) => Promise<T>): Promise<T> {
-    return this.inTurn("ipam", signal, () => this.settings.locks.withLock(this.ledger.pool, work, { signal }));
   }
 
   private async giveBack(key: string, value: string, lock: HeldLock): Promise<void> {

@@ -18,15 +18,21 @@ interface Survey {
   taken: Set<bigint>;
   valueByKey: Map<string, string>;
   tried: Set<bigint>;
-  /** Nothing below it is worth trying. */
+  /** Where the next search starts. */
   cursor: bigint;
 }
+
+const LONGEST_LEAP = 128n;
+
+const hashOf = (text: string): bigint => createHash("sha256").update(text).digest().readBigUInt64BE();
 
 /** Hands out the values of a range, a subnet or a MAC prefix, at a cost that does not grow with the pool. */
 export class OwnAllocator implements Allocator {
   private readonly inTurn = keyedMutex();
   private survey: Survey = { serial: 0, taken: new Set(), valueByKey: new Map(), tried: new Set(), cursor: 0n };
   private surveysBegun = 0;
+  /** A value that was free when we looked went to another runner before we could claim it. */
+  private isContended = false;
 
   constructor(
     private readonly ledger: Ledger,
@@ -37,7 +43,14 @@ export class OwnAllocator implements Allocator {
     const { notation, spans } = this.space;
     const accepts = (value: string): boolean =>
       includes(spans, notation.parse(value)) && !isAvoided(value, options.avoid);
-    return this.ledger.assign(key, { propose: () => this.pick(key, options), accepts }, options);
+    let tries = 0;
+    const propose = (refused?: unknown): Promise<string> => {
+      if (tries++ > 0 && !refused) this.isContended = true;
+      // Runners that all go for the lowest value lose most of their races, so they move apart.
+      if (tries > 1 && this.isContended) this.survey.cursor += hashOf(`${tries} ${key}`) % LONGEST_LEAP;
+      return this.pick(key, options);
+    };
+    return this.ledger.assign(key, { propose, accepts }, options);
   }
 
   async reserve(key: string, value: string, options: StoreCallOptions): Promise<void> {
@@ -84,7 +97,7 @@ export class OwnAllocator implements Allocator {
 
   private homeOf(key: string): bigint {
     const { spans } = this.space;
-    return (spans[0]?.[0] ?? 0n) + (createHash("sha256").update(key).digest().readBigUInt64BE() % countOf(spans));
+    return (spans[0]?.[0] ?? 0n) + (hashOf(key) % countOf(spans));
   }
 
   /** Calls that wait together share one listing. */

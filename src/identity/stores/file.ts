@@ -90,9 +90,10 @@ class Folder {
         if (draft) await rm(draft, { force: true }).catch(() => undefined);
         ignoreMissing(error);
       }
-      // Either another writer was quicker, or the folders were deleted under us.
+      if (attempt < 2) continue;
+      // Either writers keep displacing each other, or the folders were deleted under us.
       this.made.clear();
-      if (attempt > 1) await systemClock.sleep(Math.random() * attempt * 2);
+      await systemClock.sleep(Math.random() * attempt * 2);
     }
     throw new Error(`other processes kept ${file} in use`);
   }

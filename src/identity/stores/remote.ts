@@ -5,7 +5,7 @@ import { retry } from "../../base/retry.js";
 import { printable } from "../../base/text.js";
 import { withDeadline } from "../../base/wait.js";
 import { shared } from "../signals.js";
-import { byKey, type Store } from "../store.js";
+import { byKey, type Store, type StoreEntry } from "../store.js";
 import {
   folderOf,
   isDocumentPath,
@@ -54,6 +54,13 @@ export interface Page {
   next?: string | undefined;
 }
 
+interface Seen {
+  document?: StoredDocument;
+  tag?: string;
+}
+
+const READS_KEPT = 128;
+const READ_KEPT_MS = 1000;
 const VERSIONS_KEPT = 16;
 const MOST_TRIES = 7;
 const FIRST_DELAY_MS = 50;
@@ -61,7 +68,7 @@ const FIRST_DELAY_MS = 50;
 const isPassing = (error: unknown): boolean => isDroverError(error) && (error.retryable || error.code === "timeout");
 
 /** What became of the write of `version` on top of `base`, judged by the document that is there now. */
-export function fateOf(
+function fateOf(
   version: string,
   base: StoredDocument | undefined,
   now: StoredDocument | undefined,
@@ -79,6 +86,8 @@ export function fateOf(
  */
 export function remoteStore(server: Server): Store {
   const inLane = lanes(server.callsAtOnce);
+  /** A swap nearly always follows a read of its key, and then need not read again. Never used to answer a read. */
+  const recentReads = new Map<string, { seen: Seen; at: number }>();
 
   const tryOnce = <T>(signal: AbortSignal | undefined, call: (signal: AbortSignal) => Promise<T>): Promise<T> =>
     withDeadline(
@@ -96,9 +105,30 @@ export function remoteStore(server: Server): Store {
     );
   }
 
-  async function read(path: string, signal?: AbortSignal): Promise<{ document?: StoredDocument; tag?: string }> {
+  async function read(path: string, signal?: AbortSignal): Promise<Seen> {
     const found = await persist(signal, (within) => server.read(path, within));
     return found ? { document: readDocument(found.content, path, server.subject(path)), tag: found.tag } : {};
+  }
+
+  async function get(key: string, signal?: AbortSignal): Promise<StoreEntry | undefined> {
+    const seen = await read(pathOf(key), signal);
+    recentReads.set(key, { seen, at: clock.now() });
+    const [oldest = key] = recentReads.keys();
+    if (recentReads.size > READS_KEPT) recentReads.delete(oldest);
+    return toEntry(seen.document);
+  }
+
+  async function swap(key: string, expected: string | undefined, value: Json | undefined, signal?: AbortSignal) {
+    const recent = recentReads.get(key);
+    recentReads.delete(key);
+    const isExpected = ({ document }: Seen): boolean => toEntry(document)?.version === expected;
+    const hasEffect = expected !== undefined || value !== undefined;
+    const canReuse = hasEffect && recent && clock.now() - recent.at < READ_KEPT_MS && isExpected(recent.seen);
+    let seen: Seen | "stored" = canReuse ? recent.seen : await read(pathOf(key), signal);
+    // It goes round only if an absent key was created and deleted again meanwhile.
+    while (seen !== "stored" && isExpected(seen))
+      seen = hasEffect ? await writeOver(seen, key, value, signal) : "stored";
+    return seen === "stored";
   }
 
   function inDoubt(key: string, cause: unknown): DroverError {
@@ -107,11 +137,15 @@ export function remoteStore(server: Server): Store {
     return new DroverError("store-failed", message, { cause, retryable: true, outcomeUnknown: true });
   }
 
-  async function swap(key: string, expected: string | undefined, value: Json | undefined, signal?: AbortSignal) {
+  /** Gives what is there instead, if another write came first. */
+  async function writeOver(
+    seen: Seen,
+    key: string,
+    value: Json | undefined,
+    signal?: AbortSignal,
+  ): Promise<Seen | "stored"> {
+    const { document: base, tag } = seen;
     const path = pathOf(key);
-    const { document: base, tag } = await read(path, signal);
-    if (toEntry(base)?.version !== expected) return false;
-    if (expected === undefined && value === undefined) return true;
     const version = newVersion();
     const previous = base ? [base.version, ...(base.previous ?? [])].slice(0, VERSIONS_KEPT) : [];
     const text = writeDocument({ key, version, previous, value });
@@ -119,7 +153,7 @@ export function remoteStore(server: Server): Store {
     let doubt: unknown;
     for (let tries = 0; tries < MOST_TRIES; tries++) {
       try {
-        if (await tryOnce(signal, (within) => server.write(write, within))) return true;
+        if (await tryOnce(signal, (within) => server.write(write, within))) return "stored";
       } catch (error) {
         if (signal?.aborted) throw error;
         if (!isPassing(error)) throw doubt ? inDoubt(key, error) : error;
@@ -131,14 +165,14 @@ export function remoteStore(server: Server): Store {
       });
       const fate = fateOf(version, base, now.document);
       if (fate === "unknown" && doubt) break;
-      if (fate !== "open") return fate === "stored";
+      if (fate !== "open") return fate === "stored" ? fate : now;
       await clock.sleep(FIRST_DELAY_MS * 2 ** tries, shared(signal));
     }
     throw inDoubt(key, doubt ?? new Error("The server keeps refusing a condition that holds."));
   }
 
   return {
-    get: (key, { signal } = {}) => inLane(key, signal, async () => toEntry((await read(pathOf(key), signal)).document)),
+    get: (key, { signal } = {}) => inLane(key, signal, () => get(key, signal)),
     async list(prefix, { signal } = {}) {
       const documents: (StoredDocument | undefined)[] = [];
       const open = async ({ path, content }: Page["items"][number]): Promise<StoredDocument | undefined> =>
