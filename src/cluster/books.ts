@@ -1,0 +1,64 @@
+import * as z from "zod/mini";
+import { type RecordSet, recordSet } from "../identity/records.js";
+import type { Store } from "../identity/store.js";
+import { type Mark, markSchema } from "../model/mark.js";
+import type { FleetState, Reservation, VmRecord } from "../plan/world.js";
+
+const text = z.string();
+const number = z.number();
+
+const vmRecordSchema: z.ZodMiniType<VmRecord> = z.object({
+  keys: z.array(text),
+  name: text,
+  driver: text,
+  id: z.optional(text),
+  host: z.nullable(text),
+  created: z.boolean(),
+  cpus: number,
+  memoryMiB: number,
+  mark: markSchema,
+  claims: z.array(z.object({ pool: text, key: text })),
+});
+
+const fleetStateSchema: z.ZodMiniType<FleetState> = z.object({
+  wholeOn: z.array(text),
+  restart: z.optional(z.object({ selection: text, generations: z.record(text, number) })),
+});
+
+const reservationSchema: z.ZodMiniType<Reservation> = z.object({
+  uid: text,
+  driver: text,
+  host: z.nullable(text),
+  id: z.optional(text),
+  cpus: number,
+  memoryMiB: number,
+  hostDiskMiB: number,
+});
+
+/** The cluster's records in the store. `docs/identity.md` describes each. */
+export interface Books {
+  /** One fleet's VMs by uid, or every fleet's. */
+  vms(fleet?: string): RecordSet<VmRecord>;
+  /** By fleet. */
+  fleets: RecordSet<FleetState>;
+  /** By the fleet whose lock covers them. */
+  reservations: RecordSet<Reservation[]>;
+  /** By host. `by` names the maintenance run that set it. */
+  cordons: RecordSet<{ by?: string }>;
+  /** By `driver/id`. */
+  disowned: RecordSet<Mark>;
+  /** `store-id`, and `round-robin`, the host that it used last. */
+  values: RecordSet<string>;
+}
+
+export function openBooks(store: Store): Books {
+  return {
+    vms: (fleet) =>
+      recordSet(store, `fleets/vms/${fleet === undefined ? "" : `${encodeURIComponent(fleet)}/`}`, vmRecordSchema),
+    fleets: recordSet(store, "fleets/state/", fleetStateSchema),
+    reservations: recordSet(store, "cluster/reservations/", z.array(reservationSchema)),
+    cordons: recordSet(store, "cluster/cordons/", z.object({ by: z.optional(text) })),
+    disowned: recordSet(store, "cluster/disowned/", markSchema),
+    values: recordSet(store, "cluster/values/", text),
+  };
+}

@@ -1,0 +1,65 @@
+import { ValidationError } from "../base/errors.js";
+import { suggest } from "../base/text.js";
+import type { Registry } from "../identity/registry-types.js";
+import type { Fleet } from "../model/fleet.js";
+import type { Host, Vm } from "../model/vm.js";
+import type { Plan } from "../plan/plan.js";
+import { type ClusterEvents, EVENT_NAMES } from "./events.js";
+import { type ApplyOptions, apply, type PlanOptions, plan } from "./operations/apply.js";
+import type { CallOptions } from "./operations/call-options.js";
+import { type DestroyOptions, destroy } from "./operations/destroy.js";
+import { hosts, type VmsOptions, vms } from "./operations/list.js";
+import { disown, type ResolveOptions, resolve } from "./operations/ownership.js";
+import { type RestartOptions, restart } from "./operations/restart.js";
+import type { ClusterOptions } from "./options.js";
+import type { Result } from "./result.js";
+import { Runtime } from "./runtime.js";
+
+/** A set of hypervisors, treated as one. */
+export interface Cluster extends AsyncDisposable {
+  /** Allocations, remembered values and locks in the cluster's store. */
+  readonly registry: Registry;
+  /** What `apply` would do now. It writes nothing and reserves nothing. */
+  plan(fleet: Fleet, options?: PlanOptions): Promise<Plan>;
+  /** Makes the fleet as it is declared. Once work has begun, it rejects with an `ApplyError` that has the `result`. */
+  apply(fleet: Fleet, options?: ApplyOptions): Promise<Result>;
+  /** Deletes a fleet's VMs, and reports the kept disks that stay. Given the declaration, it also runs its hooks. */
+  destroy(fleet: Fleet | string, options?: DestroyOptions): Promise<Result>;
+  /** Restarts VMs under their groups' policies. After a failure, the same call does only what is left. */
+  restart(fleet: Fleet, options?: RestartOptions): Promise<Result>;
+  /** Removes a VM's mark and leaves it as it is. Its addresses stay taken. */
+  disown(fleet: string, key: string, options?: CallOptions): Promise<Vm>;
+  /** Settles a conflict by naming the real VM. Its twins are stopped and undefined, and clones lose the mark. */
+  resolve(fleet: string, key: string, options: ResolveOptions): Promise<Vm>;
+  /** Every host, with what is assigned on it. */
+  hosts(options?: CallOptions): Promise<Host[]>;
+  /** The VMs that Drover manages. One that cannot be seen now has the state `unknown`. */
+  vms(options?: VmsOptions): Promise<Vm[]>;
+  /** Listens to an event, and returns a function that stops that. What a listener throws is ignored. */
+  on<Name extends keyof ClusterEvents>(name: Name, listener: (event: ClusterEvents[Name]) => unknown): () => void;
+  /** Aborts what is running, releases its locks, and ends every connection. */
+  close(): Promise<void>;
+}
+
+/** Checks the options and connects to nothing: connections open on first use. */
+export function createCluster(options: ClusterOptions): Cluster {
+  const runtime = new Runtime(options);
+  return {
+    registry: runtime.registry,
+    plan: (...args) => plan(runtime, ...args),
+    apply: (...args) => apply(runtime, ...args),
+    destroy: (...args) => destroy(runtime, ...args),
+    restart: (...args) => restart(runtime, ...args),
+    disown: (...args) => disown(runtime, ...args),
+    resolve: (...args) => resolve(runtime, ...args),
+    hosts: (...args) => hosts(runtime, ...args),
+    vms: (...args) => vms(runtime, ...args),
+    on(name, listener) {
+      if (EVENT_NAMES.includes(name)) return runtime.events.on(name, listener);
+      const message = `There is no event "${name}". ${suggest(String(name), EVENT_NAMES)}`;
+      throw new ValidationError("The call to on", [{ path: "name", message }]);
+    },
+    close: () => runtime.close(),
+    [Symbol.asyncDispose]: () => runtime.close(),
+  };
+}

@@ -1,0 +1,50 @@
+import { EventEmitter } from "eventemitter3";
+import type { Plan, Step } from "../plan/plan.js";
+import type { RolloutProgress } from "../rollout/policy.js";
+import type { Result, StepResult } from "./result.js";
+
+/** What `cluster.on` reports, by event name. Every payload is plain JSON, without secrets. */
+export interface ClusterEvents {
+  /** An operation is about to carry out this plan. */
+  plan: Plan;
+  "step:start": Step;
+  /** Once for each step that started. */
+  "step:end": StepResult;
+  /** A rollout's counts have changed. `waiting` means that the floor holds `key` back. */
+  rollout: RolloutProgress & {
+    type: "waiting" | "started" | "healthy" | "done" | "failed" | "reverted";
+    fleet: string;
+    group: string | null;
+    key: string;
+  };
+  /** A long transfer has advanced. */
+  progress: { activity: "upload" | "migration"; fleet: string; key: string; done: number; total: number };
+  /** An operation that carried out a plan is over, whether or not it reached its goal. */
+  result: Result;
+}
+
+export const EVENT_NAMES: readonly (keyof ClusterEvents)[] = [
+  "plan",
+  "step:start",
+  "step:end",
+  "rollout",
+  "progress",
+  "result",
+];
+
+export class Events {
+  private readonly emitter = new EventEmitter();
+
+  on<Name extends keyof ClusterEvents>(name: Name, listener: (event: ClusterEvents[Name]) => unknown): () => void {
+    // A listener only watches: its fault must not stop a rollout halfway, and it gets a copy to do with as it likes.
+    const guarded = (event: ClusterEvents[Name]): void => {
+      (async () => listener(structuredClone(event)))().catch(() => {});
+    };
+    this.emitter.on(name, guarded);
+    return () => this.emitter.off(name, guarded);
+  }
+
+  emit<Name extends keyof ClusterEvents>(name: Name, event: ClusterEvents[Name]): void {
+    this.emitter.emit(name, event);
+  }
+}

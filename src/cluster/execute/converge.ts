@@ -1,0 +1,263 @@
+import { DroverError, isDroverError } from "../../base/errors.js";
+import { sameJson } from "../../base/json.js";
+import { pollUntil } from "../../base/wait.js";
+import type { Wanted } from "../../drivers/driver.js";
+import { isDisruptive } from "../../model/change.js";
+import type { Mark } from "../../model/mark.js";
+import type { MarkedGuest } from "../../plan/standing.js";
+import { isAdoption, wantVm } from "../../plan/want.js";
+import type { ConvergeTask, Member } from "../../plan/work.js";
+import { claimsOf, type Guest, recordOf, uniqueClaims } from "../../plan/world.js";
+import { decide, fresh, vanished } from "../observe/members.js";
+import { toVm } from "../observe/views.js";
+import type { Session } from "../session.js";
+import { proposeIds } from "./reserve.js";
+import {
+  atRest,
+  type Executing,
+  type Handler,
+  markPending,
+  persist,
+  recordSettled,
+  remark,
+  saveRecord,
+  writeVm,
+} from "./writes.js";
+
+const MOST_LOST_RACES = 50;
+const ADDRESS_INTERVAL_MS = 1000;
+
+/** Creates, adopts or changes one VM. The record is written before the VM, and the mark says "pending" until the end. */
+export class Converge implements Handler {
+  private readonly session: Session;
+  private readonly member: Member;
+  private allocated: (string | undefined)[] = [];
+
+  constructor(
+    private readonly executing: Executing,
+    private readonly task: ConvergeTask,
+  ) {
+    this.session = executing.session;
+    this.member = task.member;
+  }
+
+  private want(): Wanted {
+    return wantVm({ ...this.task.recipe, storeId: this.executing.storeId }, this.allocated);
+  }
+
+  async prepare(): Promise<void> {
+    const { recipe, quiet } = this.task;
+    await this.recordIntent();
+    await this.claimAddresses();
+    if (isAdoption(recipe)) await this.adopt();
+    else if (recipe.have && !quiet) await markPending(this.executing, this.member, "update");
+  }
+
+  private async recordIntent(): Promise<void> {
+    const { vm, have, id, host } = this.task.recipe;
+    const { record, guest, driver } = this.member;
+    const { mark, cpus, memoryMiB } = this.want();
+    const claims = uniqueClaims([...(record?.claims ?? []), ...claimsOf(mark)]);
+    const keys = [...new Set([vm.key, ...(have?.mark ? [have.mark.key] : [])])];
+    const known =
+      guest?.mark && have
+        ? recordOf(guest, guest.mark)
+        : { name: vm.name, driver, id, host, created: false, cpus, memoryMiB, mark };
+    await saveRecord(this.session, this.member, { ...known, keys, claims });
+  }
+
+  private async claimAddresses(): Promise<void> {
+    const { runtime, signal, assertActive } = this.session;
+    const { previous, have } = this.task.recipe;
+    for (const [index, { pool, claim, address }] of this.want().mark.nics.entries()) {
+      const isHeld =
+        have?.mark !== undefined && previous?.nics.some((nic) => nic.claim === claim && nic.address === address);
+      if (pool === undefined || claim === undefined || isHeld || !runtime.pools.has(pool)) continue;
+      assertActive();
+      if (address !== undefined) await runtime.registry.reserve(pool, claim, address, { signal });
+      else
+        this.allocated[index] = await runtime.registry.allocate(pool, claim, {
+          avoid: this.executing.usedAddresses,
+          signal,
+        });
+    }
+  }
+
+  private async adopt(): Promise<void> {
+    const { session, member, task } = this;
+    const have = { ...(task.recipe.have as Guest) };
+    const pending = task.quiet ? {} : { pending: { action: "update" as const }, heldOn: have.host ?? undefined };
+    await persist(session, async () => {
+      const { found } = await session.lookup(member.driver, [{ uid: member.uid, id: have.id, host: have.host }]);
+      const copies = found.filter(({ id, phase }) => id === have.id && phase !== "remnant");
+      if (copies.some(({ mark }) => mark?.uid === member.uid)) return;
+      const [now] = copies;
+      // An id can be reused, so the VM must still look like the one that was planned.
+      const isSame =
+        copies.length === 1 &&
+        now?.name === have.name &&
+        sameJson(
+          now.nics.map(({ mac }) => mac),
+          have.nics.map(({ mac }) => mac),
+        );
+      if (!isSame || now.mark || now.unreadableMark || now.opaque) throw vanished(member);
+      if (now.phase === "busy" || now.phase === "unconfirmed") {
+        throw new DroverError("busy", `${have.name} is busy (${now.reason ?? now.phase}). Adopt it later.`, {
+          retryable: true,
+        });
+      }
+      await writeVm(session, member, "the adoption", (driver, context) =>
+        driver.writeMark(now, { ...this.want().mark, ...pending }, context),
+      );
+    });
+    await session.runtime.books.disowned.update(`${member.driver}/${have.id}`, () => undefined, {
+      signal: session.signal,
+    });
+  }
+
+  async change(): Promise<void> {
+    const { session, task } = this;
+    const { have, vm } = task.recipe;
+    // A disruptive change never queues: the floor was judged for now, and its rollout bounds how many run.
+    const inTurn = task.disruptive
+      ? (work: () => Promise<void>) => work()
+      : session.runtime.limitOf(this.member.driver);
+    await inTurn(() =>
+      have ? persist(session, async () => this.update(await fresh(session, this.member))) : this.create(),
+    );
+    if (vm.waitForAddressMs !== undefined && vm.state === "running" && !task.quiet)
+      await this.awaitAddress(vm.waitForAddressMs);
+  }
+
+  private async create(): Promise<void> {
+    const { session, member, task } = this;
+    let isFirst = task.recipe.previous === undefined;
+    for (let lost = 0; ; lost++) {
+      try {
+        return await persist(session, async () => {
+          const standing = isFirst ? undefined : await decide(session, member);
+          isFirst = false;
+          const have = standing && "guest" in standing ? standing.guest : undefined;
+          if (standing?.status === "present" && !standing.guest.mark.pending) throw appeared(member);
+          const want = this.want();
+          const mark: Mark = { ...want.mark, pending: { action: "create" }, heldOn: want.host ?? undefined };
+          await writeVm(session, member, "the creation", (driver, context) =>
+            driver.converge(have, { ...want, mark }, context),
+          );
+        });
+      } catch (error) {
+        if (!isDroverError(error, "id-taken") || task.recipe.vm.id !== undefined || lost >= MOST_LOST_RACES)
+          throw error;
+        [task.recipe.id] = await proposeIds(this.executing, member.driver, [member.uid]);
+        await this.recordIntent();
+      }
+    }
+  }
+
+  private async update(have: MarkedGuest): Promise<void> {
+    const { session, member, task } = this;
+    const planned = this.want();
+    const { pending, heldOn, generation, notes } = have.mark;
+    const progress = task.quiet ? { generation: generation + 1 } : { generation, pending, heldOn };
+    const want = { ...planned, host: have.host, mark: { ...planned.mark, ...progress, notes } };
+    const diff = session.runtime.driver(member.driver).diff(have, want);
+    const isLarger =
+      "refused" in diff ||
+      (isDisruptive(diff.downtime) && !task.disruptive) ||
+      (!want.vm.spare && diff.loses.some((loss) => !task.step.loses.includes(loss)));
+    if (isLarger)
+      throw new DroverError(
+        "plan-changed",
+        `${member.key} has changed since it was planned, and now needs more. Plan again.`,
+      );
+    if (diff.changes.length === 0) return;
+    await writeVm(session, member, "the change", (driver, context) => driver.converge(have, want, context));
+  }
+
+  private async awaitAddress(timeoutMs: number): Promise<void> {
+    const { session, member } = this;
+    const what = (): string => `an address of ${member.key} (${member.guest?.addressHint ?? "none was reported"})`;
+    const deadline = {
+      clock: session.runtime.clock,
+      signal: session.signal,
+      timeoutMs,
+      intervalMs: ADDRESS_INTERVAL_MS,
+      what,
+    };
+    await pollUntil(deadline, async () => {
+      if (toVm(member).address === null) await fresh(session, member);
+      return toVm(member).address ?? undefined;
+    });
+  }
+
+  async confirm(): Promise<void> {
+    if (!this.task.quiet) await confirmChange(this.session, this.member);
+  }
+
+  async commit(): Promise<void> {
+    const guest = await remark(this.executing, this.member, (have) => {
+      const wanted = this.want().mark;
+      // The platform may have assigned other MACs than those suggested.
+      const nics = wanted.nics.map((nic, index) => ({ ...nic, mac: have.nics[index]?.mac ?? nic.mac }));
+      const mark = { ...wanted, nics, heldOn: wanted.heldOn && (have.host ?? undefined) };
+      const { generation, notes, id } = have.mark;
+      return sameJson({ ...mark, generation, notes, id }, have.mark) && id === have.id ? undefined : mark;
+    });
+    await recordSettled(this.session, this.member, guest);
+  }
+
+  async revert(): Promise<void> {
+    const { session, member, task } = this;
+    await persist(session, async (attempt) => {
+      const have = await fresh(session, member);
+      const { before } = have.mark.pending ?? {};
+      if (have.phase === "unconfirmed" && before) {
+        const mark: Mark = { ...have.mark, image: undefined, ...before, pending: { action: "revert" } };
+        const verdict = { action: "revert", mark } as const;
+        await writeVm(
+          session,
+          member,
+          "the revert",
+          async (driver, context) => (await driver.settle?.(have, verdict, context)) ?? have,
+        );
+        return;
+      }
+      const was = task.recipe.have;
+      const isAsItWas =
+        (attempt > 1 && have.mark.pending?.action === "revert") ||
+        (have.phase === "settled" &&
+          task.step.changes.some(({ field }) => field !== "unfinished") &&
+          sameJson(
+            [have.cpus, have.memoryMiB, have.mark.image, have.mark.digests],
+            [was?.cpus, was?.memoryMiB, before?.image, before?.digests],
+          ));
+      if (!isAsItWas)
+        throw new DroverError("unsupported", `The platform holds no earlier state of ${member.key} to return to.`);
+      if (have.state !== "running")
+        await writeVm(session, member, "the start", (driver, context) => driver.power(have, "running", context));
+    });
+  }
+}
+
+const appeared = ({ key }: Member): DroverError =>
+  new DroverError("plan-changed", `${key} was missing when it was planned, and is back. Plan again.`);
+
+/** Lets go of what a change kept for a revert. */
+export function confirmChange(session: Session, member: Member): Promise<void> {
+  return persist(session, async () => {
+    const have = await fresh(session, member);
+    if (have.phase !== "unconfirmed") return;
+    await writeVm(
+      session,
+      member,
+      "the confirmation",
+      async (driver, context) => (await driver.settle?.(have, { action: "confirm" }, context)) ?? have,
+    );
+  });
+}
+
+/** Ends a change that was reverted and has passed its gate again. */
+export async function closeReverted(executing: Executing, member: Member): Promise<void> {
+  const guest = await remark(executing, member, (have) => atRest(have.mark, have));
+  await recordSettled(executing.session, member, guest);
+}

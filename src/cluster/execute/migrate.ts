@@ -1,0 +1,88 @@
+import { DroverError, isDroverError, throwIfAborted } from "../../base/errors.js";
+import type { Mark } from "../../model/mark.js";
+import type { MigrateTask } from "../../plan/work.js";
+import { fresh } from "../observe/members.js";
+import { atRest, type Executing, type Handler, persist, recordSettled, remark, writeVm } from "./writes.js";
+
+/** Moves one VM. The mark names both hosts first, so that a rerun can finish or undo a move that was cut off. */
+export function migrateHandler(executing: Executing, { member, to, disruptive }: MigrateTask): Handler {
+  const { session } = executing;
+
+  function finishEarlier(): Promise<void> {
+    return persist(session, async () => {
+      const have = await fresh(session, member, { evenIfBusy: true });
+      const { from, to: target } = have.mark.pending ?? {};
+      if (from === undefined || target === undefined) return;
+      await writeVm(
+        session,
+        member,
+        "an earlier migration",
+        async (driver, context) => (await driver.finishMigration?.(have, { from, to: target }, context)) ?? have,
+      );
+    });
+  }
+
+  async function close(): Promise<void> {
+    const guest = await remark(executing, member, (have): Mark | undefined => {
+      const { mark } = have;
+      if (mark.pending?.from === undefined) return undefined;
+      // A change that was pending before the move still is.
+      const pending =
+        mark.pending.action === "migrate" ? undefined : { ...mark.pending, from: undefined, to: undefined };
+      return { ...atRest(mark, have), pending };
+    });
+    await recordSettled(session, member, guest);
+  }
+
+  async function move(target: string): Promise<void> {
+    const have = await fresh(session, member);
+    if (have.host === target) return;
+    try {
+      await writeVm(
+        session,
+        member,
+        "the migration",
+        async (driver, context) => (await driver.migrate?.(have, target, context)) ?? have,
+      );
+    } catch (error) {
+      throwIfAborted(session.signal);
+      const isRepaired = await finishEarlier().then(
+        () => true,
+        () => false,
+      );
+      if (isRepaired && member.guest?.host === target) return;
+      // A drained member stays pending, so that a rerun puts it back in service.
+      if (isRepaired && !disruptive) await close();
+      throw isDroverError(error) ? error : new DroverError("platform", "The migration failed.", { cause: error });
+    }
+    if (member.guest?.host !== target) {
+      throw new DroverError(
+        "platform",
+        `${member.key} is on ${member.guest?.host}, not on ${target}. See the platform's log.`,
+      );
+    }
+  }
+
+  return {
+    async prepare() {
+      if (to === undefined) return;
+      await finishEarlier();
+      await remark(executing, member, ({ mark, host, state, phase }) => {
+        if (phase === "unconfirmed") {
+          throw new DroverError(
+            "busy",
+            `${member.key} has a change that awaits its health gate. Apply its fleet first.`,
+          );
+        }
+        if (host === to || host === null) return undefined;
+        const heldOn = disruptive || state === "stopped" ? host : undefined;
+        return { ...mark, heldOn, pending: { action: "migrate", ...mark.pending, from: host, to } };
+      });
+    },
+    async change() {
+      if (to !== undefined) await move(to);
+      else await finishEarlier();
+    },
+    commit: close,
+  };
+}

@@ -1,0 +1,152 @@
+import { DroverError } from "../../base/errors.js";
+import type { Vm } from "../../model/vm.js";
+import { type Member, type Stage, staysDown, type Task } from "../../plan/work.js";
+import { runRollout } from "../../rollout/executor.js";
+import type { RolloutJob, Stop } from "../../rollout/job.js";
+import type { HealthCheck, RolloutPolicy } from "../../rollout/policy.js";
+import { runProbe } from "../../rollout/probe.js";
+import { lookAt } from "../observe/members.js";
+import { isVm, toVm } from "../observe/views.js";
+import type { Session } from "../session.js";
+import type { Account } from "./account.js";
+import { Converge, closeReverted } from "./converge.js";
+import { migrateHandler } from "./migrate.js";
+import { powerHandler } from "./power.js";
+import { removeHandler } from "./remove.js";
+import type { Executing, Handler } from "./writes.js";
+
+/** A member in a rollout, with its task if it has one. */
+interface Item {
+  name: string;
+  member: Member;
+  task?: Task;
+  handler?: Handler;
+  /** What the `after` hook is shown of a VM that no longer exists. */
+  lastView?: Vm;
+}
+
+// The writes among these still queue for their driver.
+const MOST_IN_FLIGHT = 256;
+
+function handlerFor(executing: Executing, task: Task): Handler {
+  if (task.kind === "converge") return new Converge(executing, task);
+  if (task.kind === "remove") return removeHandler(executing, task);
+  return task.kind === "migrate" ? migrateHandler(executing, task) : powerHandler(executing, task);
+}
+
+function viewOf({ member, task, lastView }: Item): Vm {
+  const { name, group, host } = task?.step ?? {};
+  return lastView && !isVm(member) ? lastView : toVm(member, { name, group, host });
+}
+
+async function healthOf(session: Session, { health }: RolloutPolicy<Vm>): Promise<HealthCheck<Item> | undefined> {
+  if (!health) return undefined;
+  if (typeof health === "function") return (item, context) => health(viewOf(item), context);
+  const { runtime } = session;
+  const dial = await runtime.routes.dialFor(health);
+  return async (item, { signal }) => {
+    const { guest, driver } = item.member;
+    if (guest && runtime.driver(driver).probe) {
+      return session.read(driver, "a probe", async (it, context) => (await it.probe?.(guest, context)) ?? false);
+    }
+    const { address } = viewOf(item);
+    if (address === null && guest?.addressHint)
+      throw new DroverError("unhealthy", `It has no address yet: ${guest.addressHint}.`);
+    return runProbe(health, address, { clock: runtime.clock, signal, dial });
+  };
+}
+
+/** The user's callbacks take VMs. */
+function policyForItems({ health, order, before, after, approve, ...rest }: RolloutPolicy<Vm>): RolloutPolicy<Item> {
+  // The number of parameters tells a rank from a comparator.
+  const rank = order && ((item: Item) => (order as (vm: Vm) => number)(viewOf(item)));
+  return {
+    ...rest,
+    order: order && (order.length < 2 ? rank : (a, b) => order(viewOf(a), viewOf(b))),
+    before: before && ((item, context) => before(viewOf(item), context)),
+    after: after && ((item, context) => after(viewOf(item), context)),
+    approve:
+      approve &&
+      (({ batch, done, failed, remaining }, context) => {
+        const failures = failed.map(({ item, error }) => ({ item: viewOf(item), error }));
+        return approve({ batch, done: done.map(viewOf), failed: failures, remaining: remaining.map(viewOf) }, context);
+      }),
+  };
+}
+
+async function observeItems(session: Session, items: Item[]): Promise<(boolean | undefined)[]> {
+  const standings = await lookAt(
+    session,
+    items.filter(({ member }) => member.guest ?? member.record).map(({ member }) => member),
+  );
+  return items.map(({ member, task }) => {
+    const standing = standings.get(member);
+    if (standing?.status === "unknown" || standing?.status === "conflict") return undefined;
+    if (standing?.status !== "present") return false;
+    const { state, phase, mark } = standing.guest;
+    // One whose `after` hook has yet to run may be out of service, so it holds no floor for others.
+    if (!task && mark.pending && mark.heldOn !== undefined && state === "running") return undefined;
+    return state === "running" ? true : phase === "busy" ? undefined : false;
+  });
+}
+
+/** Runs one stage through the rollout executor, and enters each task's outcome. It says why it stopped, if it did. */
+export async function runStage(executing: Executing, stage: Stage, account: Account): Promise<Stop | undefined> {
+  const { session } = executing;
+  const { clock, events } = session.runtime;
+  const { fleet, group, policy, floor, batches, tasks, peers } = stage;
+  const changing = new Set(tasks.map(({ member }) => member));
+  const items = tasks.map(
+    (task): Item => ({ name: task.step.key, member: task.member, task, handler: handlerFor(executing, task) }),
+  );
+  const limits = tasks
+    .filter(({ disruptive }) => disruptive)
+    .map(({ member }) => session.runtime.driver(member.driver).traits.concurrency);
+  const isQuiet = ({ task }: Item): boolean => task?.kind === "converge" && task.quiet;
+
+  const job: RolloutJob<Item> = {
+    items,
+    bystanders:
+      floor > 0 ? peers.filter((member) => !changing.has(member)).map((member) => ({ name: member.key, member })) : [],
+    floor,
+    batches,
+    policy: policyForItems(policy),
+    observe: items.every(isQuiet) ? undefined : (seen) => observeItems(session, seen),
+    health: await healthOf(session, policy),
+    isDisruptive: ({ task }) => task?.disruptive ?? false,
+    isUnfinished: ({ member }) => member.guest?.mark?.pending !== undefined,
+    // A move that was cut off is gated by the change that follows it, which may have to start the VM.
+    staysDown: ({ task }) =>
+      task !== undefined &&
+      (staysDown(task) || (task.kind === "migrate" && !task.disruptive && !task.hooks && task.to === undefined)),
+    usesHooks: ({ task }) => task?.hooks ?? false,
+    async prepare(item) {
+      if (item.task?.kind === "remove") item.lastView = viewOf(item);
+      await item.handler?.prepare();
+    },
+    change: ({ handler }) => handler?.change(),
+    confirm: ({ handler }) => handler?.confirm?.(),
+    commit: ({ handler }) => handler?.commit(),
+    async revert({ handler, task, member }) {
+      if (!handler?.revert || task?.step.action === "create")
+        throw new DroverError("unsupported", `${member.key} has no earlier state to return to.`);
+      await handler.revert();
+    },
+    concurrency: limits.reduce((least, limit) => Math.min(least, limit), MOST_IN_FLIGHT),
+    assertActive: session.assertActive,
+    clock,
+    signal: session.signal,
+    onEvent({ type, item: { task, member }, available, done, total }) {
+      if (task && type === "started") account.start(task);
+      events.emit("rollout", { type, fleet, group, key: member.key, available, floor, done, total });
+      if (task && type === "done") account.end(task, { status: "done" });
+    },
+  };
+  const { outcomes, stopped } = await runRollout(job);
+  for (const { item, ...outcome } of outcomes) {
+    // If this fails the member stays pending, which a rerun finishes.
+    if (outcome.status === "failed" && outcome.reverted) await closeReverted(executing, item.member).catch(() => {});
+    if (item.task) account.end(item.task, outcome);
+  }
+  return stopped;
+}

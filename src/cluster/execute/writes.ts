@@ -1,0 +1,113 @@
+import { isDroverError } from "../../base/errors.js";
+import { retry } from "../../base/retry.js";
+import type { Driver, DriverContext } from "../../drivers/driver.js";
+import type { Found } from "../../drivers/observed.js";
+import type { Mark, PendingChange } from "../../model/mark.js";
+import type { MarkedGuest } from "../../plan/standing.js";
+import type { Member } from "../../plan/work.js";
+import { type Claim, claimsOf, type Guest, recordOf, type VmRecord } from "../../plan/world.js";
+import { fresh } from "../observe/members.js";
+import type { Session } from "../session.js";
+
+/** What a task's handlers work with. */
+export interface Executing {
+  session: Session;
+  storeId: string;
+  /** Addresses in use that the store may not know of. */
+  usedAddresses: ReadonlySet<string>;
+  /** Ids that are in use, or that another create has been given, by driver. */
+  usedIds: Map<string, Set<string>>;
+}
+
+/** The parts of one task, in the order that a rollout calls them. */
+export interface Handler {
+  prepare(): Promise<void>;
+  change(): Promise<void>;
+  confirm?(): Promise<void>;
+  commit(): Promise<void>;
+  revert?(): Promise<void>;
+}
+
+/** Repeats a write that failed for a passing reason or whose reply was lost. `work` must begin with a fresh look. */
+export function persist<T>({ runtime: { clock }, signal }: Session, work: (attempt: number) => Promise<T>): Promise<T> {
+  const shouldRetry = (error: unknown): boolean => isDroverError(error) && (error.retryable || error.outcomeUnknown);
+  return retry({ clock, signal, attempts: 4, firstDelayMs: 500, shouldRetry }, work);
+}
+
+/** A write that returns the VM, which becomes the member's latest view. */
+export async function writeVm(
+  session: Session,
+  member: Member,
+  what: string,
+  call: (driver: Driver, context: DriverContext) => Promise<Found>,
+): Promise<Guest> {
+  const guest = { ...(await session.write(member, what, call)), driver: member.driver };
+  member.guest = guest;
+  return guest;
+}
+
+/** Reads the VM afresh and gives it the mark that `next` returns, if any, one generation on. */
+export function remark(
+  { session, storeId }: Executing,
+  member: Member,
+  next: (guest: MarkedGuest) => Mark | undefined,
+): Promise<Guest> {
+  return persist(session, async () => {
+    const have = await fresh(session, member);
+    const wanted = next(have);
+    if (!wanted) return have;
+    const mark = {
+      ...wanted,
+      id: have.id,
+      generation: have.mark.generation + 1,
+      store: storeId,
+      notes: have.mark.notes,
+    };
+    return writeVm(session, member, "the mark", (driver, context) => driver.writeMark(have, mark, context));
+  });
+}
+
+/** Records on the VM that a change begins, so that a rerun finishes it. An earlier unfinished one keeps its entry. */
+export function markPending(executing: Executing, member: Member, action: PendingChange["action"]): Promise<Guest> {
+  return remark(executing, member, ({ mark, host, phase }) => {
+    const heldOn = host ?? undefined;
+    const isNoted = mark.pending !== undefined && mark.pending.action !== "revert" && mark.heldOn === heldOn;
+    if (isNoted || phase === "unconfirmed") return undefined;
+    const { image, nics, digests } = mark;
+    const pending = { action, before: action === "update" ? { image, nics, digests } : undefined };
+    return { ...mark, heldOn, pending: mark.pending && mark.pending.action !== "revert" ? mark.pending : pending };
+  });
+}
+
+/** The mark of a VM on which nothing is under way. */
+export const atRest = (mark: Mark, { state, host }: Guest): Mark => ({
+  ...mark,
+  pending: undefined,
+  heldOn: state === "stopped" && mark.heldOn !== undefined ? (host ?? undefined) : undefined,
+});
+
+export async function saveRecord(session: Session, member: Member, record: VmRecord | undefined): Promise<void> {
+  const change = (): VmRecord | undefined => {
+    session.assertActive();
+    return record;
+  };
+  member.record = await session.runtime.books.vms(member.fleet).update(member.uid, change, { signal: session.signal });
+}
+
+/** Frees values that no VM uses any more. One whose pool has left the configuration stays taken. */
+export async function release(session: Session, claims: readonly Claim[]): Promise<void> {
+  const { registry, pools } = session.runtime;
+  for (const { pool, key } of claims) {
+    session.assertActive();
+    if (pools.has(pool)) await registry.release(pool, key, { signal: session.signal });
+  }
+}
+
+/** Brings the record in line with the VM's settled mark. */
+export async function recordSettled(session: Session, member: Member, guest: Guest): Promise<void> {
+  if (!guest.mark) return;
+  const held = claimsOf(guest.mark);
+  const isHeld = ({ pool, key }: Claim): boolean => held.some((claim) => claim.pool === pool && claim.key === key);
+  await release(session, guest.mark.pending ? [] : (member.record?.claims ?? []).filter((claim) => !isHeld(claim)));
+  await saveRecord(session, member, recordOf(guest, guest.mark, guest.mark.pending ? member.record?.claims : []));
+}

@@ -1,0 +1,76 @@
+import * as z from "zod/mini";
+import type { Fleet } from "../../model/fleet.js";
+import type { ApplyWork } from "../../plan/apply/apply.js";
+import { assertLossAllowed, assertWithinReview, readPlan } from "../../plan/approval.js";
+import type { Plan } from "../../plan/plan.js";
+import type { FleetState } from "../../plan/world.js";
+import { beginWork, carryOut, type Execution } from "../execute/execute.js";
+import { whilePlacing } from "../execute/reserve.js";
+import type { Survey } from "../observe/world.js";
+import type { Result } from "../result.js";
+import type { Runtime } from "../runtime.js";
+import { type Session, withSession } from "../session.js";
+import { type CallOptions, checkOptions, word } from "./call-options.js";
+import { declare, planFleet } from "./plan-fleet.js";
+
+/** The options of `cluster.plan`. */
+export interface PlanOptions extends CallOptions {
+  /** A token to stamp on the fleet's VMs. With one, only VMs that carry it are deleted. */
+  owner?: string | undefined;
+}
+
+/** The options of `cluster.apply`. */
+export interface ApplyOptions extends PlanOptions {
+  /** A reviewed plan. Its hosts are kept, and anything more than it is refused. */
+  plan?: Plan | undefined;
+  /** The keys whose data may be lost, or `true` for all. */
+  allowDataLoss?: boolean | readonly string[] | undefined;
+}
+
+export async function plan(runtime: Runtime, fleet: Fleet, options: PlanOptions = {}): Promise<Plan> {
+  checkOptions("plan", options, { owner: z.optional(word) });
+  const declared = declare(fleet);
+  const scope = { fleets: [declared.fleet.name], readOnly: true, signal: options.signal };
+  return withSession(runtime, scope, async (session) => (await planFleet(session, declared, options)).work.plan);
+}
+
+/** Begins planned work on a fleet, and notes where round-robin stopped. */
+export async function beginFleetWork(session: Session, seen: Survey, work: ApplyWork): Promise<Execution> {
+  const execution = await beginWork(session, seen, work);
+  if (work.after !== undefined)
+    await session.runtime.books.values.update("round-robin", () => work.after, { signal: session.signal });
+  return execution;
+}
+
+export async function noteRestart(session: Session, fleet: string, restart: FleetState["restart"]): Promise<void> {
+  const change = (state: FleetState | undefined): FleetState | undefined => {
+    session.assertActive();
+    return state || restart ? { wholeOn: [], ...state, restart } : undefined;
+  };
+  await session.runtime.books.fleets.update(fleet, change, { signal: session.signal });
+}
+
+export async function apply(runtime: Runtime, fleet: Fleet, options: ApplyOptions = {}): Promise<Result> {
+  const allowDataLoss = z.union([z.boolean(), z.array(z.string())], { error: "Expected a list of keys, or true." });
+  checkOptions("apply", options, {
+    owner: z.optional(word),
+    plan: z.optional(z.unknown()),
+    allowDataLoss: z.optional(allowDataLoss),
+  });
+  const reviewed = options.plan === undefined ? undefined : readPlan(options.plan);
+  const declared = declare(fleet);
+  const { name } = declared.fleet;
+  // A fleet with faults is still planned, to find the rest of them, but takes no lock.
+  const scope = { fleets: [name], readOnly: declared.problems.length > 0, signal: options.signal };
+  return withSession(runtime, scope, async (session) => {
+    const execution = await whilePlacing(session, async () => {
+      const { seen, work } = await planFleet(session, declared, { owner: options.owner, reviewed });
+      if (reviewed) assertWithinReview(work.plan, reviewed);
+      assertLossAllowed(work.plan, options.allowDataLoss);
+      // An unfinished restart tells its progress by generations, which this apply may raise.
+      if (seen.world.fleets.get(name)?.state.restart) await noteRestart(session, name, undefined);
+      return beginFleetWork(session, seen, work);
+    });
+    return carryOut(execution);
+  });
+}

@@ -1,0 +1,16 @@
+import * as z from "zod/mini";
+import { fields, parse } from "../../base/schema.js";
+
+/** What every operation takes. */
+export interface CallOptions {
+  signal?: AbortSignal | undefined;
+}
+
+export const word = z.string().check(z.minLength(1));
+export const flag = z.optional(z.boolean());
+
+/** Refuses a misspelt option: `dryrun` must not turn a rehearsal into the real thing. */
+export function checkOptions(operation: string, options: unknown, shape: z.core.$ZodLooseShape = {}): void {
+  const signal = z.custom((value) => typeof Object(value).aborted === "boolean", { error: "Expected an AbortSignal." });
+  parse(fields({ ...shape, signal: z.optional(signal) }), options, `The call to ${operation}`);
+}

@@ -1,0 +1,56 @@
+import * as z from "zod/mini";
+import type { Host, Vm } from "../../model/vm.js";
+import { byKeyOrder, takeCensus } from "../../plan/census.js";
+import { isMarked } from "../../plan/standing.js";
+import { type Member, memberOf, recordedMember } from "../../plan/work.js";
+import { guestsOf } from "../../plan/world.js";
+import { hostsOf, toVm } from "../observe/views.js";
+import { observeWorld, survey } from "../observe/world.js";
+import type { Runtime } from "../runtime.js";
+import { withSession } from "../session.js";
+import { type CallOptions, checkOptions, word } from "./call-options.js";
+
+/** The options of `cluster.vms`. */
+export interface VmsOptions extends CallOptions {
+  /** By default, every fleet. */
+  fleet?: string | undefined;
+  /** Only the VMs that carry this token. */
+  owner?: string | undefined;
+}
+
+export async function hosts(runtime: Runtime, options: CallOptions = {}): Promise<Host[]> {
+  checkOptions("hosts", options);
+  return withSession(runtime, { fleets: [], readOnly: true, ...options }, async (session) =>
+    hostsOf(await observeWorld(session)),
+  );
+}
+
+export async function vms(runtime: Runtime, options: VmsOptions = {}): Promise<Vm[]> {
+  checkOptions("vms", options, { fleet: z.optional(word), owner: z.optional(word) });
+  const { fleet, owner, signal } = options;
+  const recorded = async (): Promise<string[]> =>
+    runtime.track(signal, async (signal) =>
+      [...(await runtime.books.vms().list({ signal })).values()].map(({ mark }) => mark.fleet),
+    );
+  const fleets = fleet === undefined ? await recorded() : [fleet];
+
+  return withSession(runtime, { fleets, readOnly: true, signal }, async (session) => {
+    const { world, censuses } = await survey(session);
+    for (const { mark } of fleet === undefined ? guestsOf(world).filter(isMarked) : []) {
+      if (!censuses.has(mark.fleet)) censuses.set(mark.fleet, takeCensus(mark.fleet, world));
+    }
+    const members = [...censuses.values()].flatMap(({ byUid }) =>
+      [...byUid.values()].flatMap((standing): Member[] => {
+        if (standing.status === "present") return [memberOf(standing.guest, standing.record)];
+        if (standing.status !== "unknown" && standing.status !== "conflict") return [];
+        const copy = standing.status === "conflict" ? standing.copies.find(isMarked) : undefined;
+        if (standing.record) return [recordedMember(standing.record)];
+        return copy ? [memberOf({ ...copy, state: "unknown" }, undefined)] : [];
+      }),
+    );
+    return members
+      .filter(({ guest, record }) => owner === undefined || (guest?.mark ?? record?.mark)?.owner === owner)
+      .sort((a, b) => (a.fleet === b.fleet ? byKeyOrder(a.key, b.key) : byKeyOrder(a.fleet, b.fleet)))
+      .map((member) => toVm(member));
+  });
+}

@@ -1,0 +1,132 @@
+import * as z from "zod/mini";
+import { DroverError, ValidationError } from "../../base/errors.js";
+import { fields, parse } from "../../base/schema.js";
+import { suggest } from "../../base/text.js";
+import type { Mark } from "../../model/mark.js";
+import type { Vm } from "../../model/vm.js";
+import type { Census } from "../../plan/census.js";
+import { describeCopies, type Standing } from "../../plan/standing.js";
+import { type Member, memberOf, recordedMember } from "../../plan/work.js";
+import { type Guest, recordOf } from "../../plan/world.js";
+import { syncStore } from "../execute/sync.js";
+import { saveRecord, writeVm } from "../execute/writes.js";
+import { toVm } from "../observe/views.js";
+import { survey } from "../observe/world.js";
+import type { Runtime } from "../runtime.js";
+import { type Session, withSession } from "../session.js";
+import { type CallOptions, checkOptions, word } from "./call-options.js";
+
+/** The options of `cluster.resolve`. */
+export interface ResolveOptions extends CallOptions {
+  /** The copy that is the real VM, by its id, its host or both. */
+  keep: { id?: string | number; host?: string };
+}
+
+function withKey<T>(
+  runtime: Runtime,
+  target: { fleet: string; key: string },
+  signal: AbortSignal | undefined,
+  work: (session: Session, standing: Standing, storeId: string) => Promise<T>,
+): Promise<T> {
+  const { fleet, key } = parse(fields({ fleet: word, key: word }), target, "The VM's fleet and key");
+  return withSession(runtime, { fleets: [fleet], signal }, async (session) => {
+    const seen = await survey(session);
+    const { byKey, doubt } = seen.censuses.get(fleet) as Census;
+    const standing = byKey.get(key);
+    const reason = standing?.status === "unknown" ? standing.reason : standing ? undefined : doubt;
+    if (reason) throw new DroverError("blocked", `${key} cannot be decided now. ${reason}`, { vm: key });
+    if (!standing)
+      throw new DroverError(
+        "not-found",
+        `The fleet "${fleet}" has no VM "${key}". ${suggest(key, [...byKey.keys()])}`,
+        { vm: key },
+      );
+    return work(session, standing, (await syncStore(session, seen, [])).storeId);
+  });
+}
+
+const unmark = (session: Session, member: Member, guest: Guest): Promise<unknown> =>
+  session.write(member, "the removal of a mark", (driver, context) => driver.writeMark(guest, undefined, context));
+
+export async function disown(runtime: Runtime, fleet: string, key: string, options: CallOptions = {}): Promise<Vm> {
+  checkOptions("disown", options);
+  return withKey(runtime, { fleet, key }, options.signal, async (session, standing) => {
+    const { record } = standing;
+    const guest =
+      standing.status === "present" ? standing.guest : standing.status === "conflict" ? standing.unmarked : undefined;
+    const mark = guest?.mark ?? record?.mark;
+    if (!guest || !mark) {
+      const why =
+        standing.status === "conflict" ? standing.reason : "It does not exist; an apply without it frees its values.";
+      throw new DroverError(
+        standing.status === "conflict" ? "conflict" : "not-found",
+        `${key} cannot be disowned. ${why}`,
+        { vm: key },
+      );
+    }
+    const hasStaleCopy = standing.status === "present" && standing.stale.length > 0;
+    if (guest.phase === "busy" || guest.phase === "unconfirmed" || hasStaleCopy) {
+      const why = hasStaleCopy
+        ? "It has a stale copy. Remove that with cluster.resolve()"
+        : "A change of it is under way. Finish that";
+      throw new DroverError("busy", `${key} cannot be disowned. ${why} first.`, { vm: key });
+    }
+    const member = { ...memberOf({ ...guest, mark }, record), key };
+    const vm = toVm(member);
+    // The VM goes on using its addresses, so they stay taken, and pass to whoever adopts it.
+    const last: Mark = { ...mark, pending: undefined, owner: undefined };
+    await runtime.books.disowned.update(`${guest.driver}/${guest.id}`, () => last, { signal: session.signal });
+    if (guest.mark) await unmark(session, member, guest);
+    await saveRecord(session, member, undefined);
+    return vm;
+  });
+}
+
+export async function resolve(runtime: Runtime, fleet: string, key: string, options: ResolveOptions): Promise<Vm> {
+  checkOptions("resolve", options, {
+    keep: fields({ id: z.optional(z.union([word, z.int()])), host: z.optional(word) }),
+  });
+  const { id, host } = options.keep;
+  return withKey(runtime, { fleet, key }, options.signal, async (session, standing, storeId) => {
+    const copies: Guest[] =
+      standing.status === "conflict"
+        ? standing.copies
+        : standing.status === "present"
+          ? [standing.guest, ...standing.stale]
+          : [];
+    const [kept, second] = copies.filter(
+      (copy) => (id === undefined || copy.id === String(id)) && (host === undefined || copy.host === host),
+    );
+    if (!kept || second) {
+      const message = `This must match exactly one of: ${describeCopies(copies) || "(none exists)"}.`;
+      throw new ValidationError("The call to resolve", [{ path: "keep", message }]);
+    }
+    const unreadable = copies.find(({ unreadableMark }) => unreadableMark)?.unreadableMark;
+    if (unreadable) throw unreadable.error;
+    const previous = kept.mark ?? standing.record?.mark;
+    if (!previous)
+      throw new DroverError("not-owned", `VM ${kept.id} has no mark and no record. Adopt it instead.`, { vm: key });
+    const member =
+      standing.record?.mark.uid === previous.uid
+        ? recordedMember(standing.record)
+        : memberOf({ ...kept, mark: previous }, undefined);
+
+    // The others go first: if this is cut off, what is left is still a conflict or is the chosen copy.
+    for (const copy of copies.filter((other) => other !== kept)) {
+      const owner = { ...member, driver: copy.driver };
+      if (copy.id === kept.id)
+        await session.write(owner, "the removal of a copy", async (driver, context) => driver.discard?.(copy, context));
+      else await unmark(session, owner, copy);
+      if (copy.mark && copy.mark.uid !== previous.uid)
+        await saveRecord(session, { ...owner, uid: copy.mark.uid }, undefined);
+    }
+    const generation = 1 + Math.max(...[standing.record, ...copies].map((it) => it?.mark?.generation ?? 0));
+    const heldOn = kept.state === "running" ? undefined : (kept.host ?? undefined);
+    const mark = { ...previous, id: kept.id, generation, store: storeId, heldOn };
+    const guest = await writeVm(session, member, "the mark", (driver, context) =>
+      driver.writeMark(kept, mark, context),
+    );
+    await saveRecord(session, member, recordOf(guest, mark, member.record?.claims));
+    return toVm(member);
+  });
+}

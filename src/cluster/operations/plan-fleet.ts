@@ -1,0 +1,168 @@
+import { randomUUID } from "node:crypto";
+import { mapLimited } from "../../base/concurrency.js";
+import { isDroverError, messageOf, type Problem, throwIfAborted, ValidationError } from "../../base/errors.js";
+import type { Intent, Mobility } from "../../drivers/driver.js";
+import type { DesiredFleet } from "../../model/desired.js";
+import { expandFleet } from "../../model/expand.js";
+import { type ApplyInput, type ApplyWork, planApply } from "../../plan/apply/apply.js";
+import { type Candidate, mayMove } from "../../plan/apply/assign.js";
+import { checkSubjects } from "../../plan/apply/check.js";
+import { Findings } from "../../plan/apply/findings.js";
+import { matchFleet, type Subject } from "../../plan/apply/match.js";
+import type { Census } from "../../plan/census.js";
+import type { Plan } from "../../plan/plan.js";
+import { wantVm } from "../../plan/want.js";
+import type { Task } from "../../plan/work.js";
+import { appendTo, type Guest } from "../../plan/world.js";
+import { tasksOf } from "../execute/execute.js";
+import { type Survey, survey } from "../observe/world.js";
+import type { Session } from "../session.js";
+
+const READS_AT_ONCE = 32;
+
+/** A fleet that can be planned, with the faults that are already known. */
+export interface Declared {
+  fleet: DesiredFleet;
+  problems: Problem[];
+}
+
+export function declare(input: unknown): Declared {
+  const { fleet, problems } = expandFleet(input);
+  if (!fleet) throw new ValidationError("The fleet", problems);
+  return { fleet, problems };
+}
+
+/** How a VM can move. Whatever keeps the driver from telling is a reason why it cannot. */
+export async function assessMove(session: Session, guest: Guest): Promise<Mobility> {
+  if (guest.phase === "unconfirmed") return { how: "never", reason: "it has a change that awaits its health gate" };
+  try {
+    const mobility = await session.read(guest.driver, "the check for a move", async (it, context) =>
+      it.assessMove?.(guest, context),
+    );
+    return mobility ?? { how: "never", reason: "its driver cannot migrate" };
+  } catch (error) {
+    throwIfAborted(session.signal);
+    return { how: "never", reason: messageOf(error) };
+  }
+}
+
+async function resolveSubject(session: Session, subject: Subject, findings: Findings): Promise<Candidate[]> {
+  const { vm, have, platform } = subject;
+  const inventory = { hosts: platform.hosts, found: platform.guests, silent: platform.silent };
+  try {
+    const resolution = await session.read(platform.name, `the check of ${vm.key}`, (it, context) =>
+      it.resolve({ vm, have, inventory }, context),
+    );
+    if ("refused" in resolution) {
+      for (const { path, message } of resolution.refused) findings.refuse(vm, path, message);
+      return [];
+    }
+    const candidate: Candidate = { ...subject, resolution };
+    if (have && mayMove(candidate)) candidate.mobility = await assessMove(session, have);
+    return [candidate];
+  } catch (error) {
+    if (!isDroverError(error, "unreachable")) throw error;
+    findings.block(vm, error.message);
+    return [];
+  }
+}
+
+async function checkPoolRoom({ runtime, signal }: Session, tasks: readonly Task[], findings: Findings): Promise<void> {
+  const claims = new Map<string, string[]>();
+  for (const task of tasks) {
+    for (const { pool, claim, address } of task.kind === "converge" && !task.quiet
+      ? wantVm(task.recipe).mark.nics
+      : []) {
+      if (pool !== undefined && claim !== undefined && address === undefined) appendTo(claims, pool, claim);
+    }
+  }
+  for (const [pool, keys] of claims) {
+    const description = runtime.pools.get(pool);
+    if (description?.size === undefined) continue;
+    const allocations = await runtime.registry.list(pool, { signal });
+    const held = new Set(allocations.map(({ key }) => key));
+    const free = description.size - allocations.filter(({ value }) => description.contains(value)).length;
+    const needed = keys.filter((key) => !held.has(key)).length;
+    const message = `The pool has ${free} free, and this needs ${needed}. Widen it, or delete VMs in an earlier apply.`;
+    if (needed > free) findings.add({ path: `pools.${pool}`, message }, "pool-exhausted");
+  }
+}
+
+async function askForReviews(session: Session, work: ApplyWork, findings: Findings): Promise<void> {
+  const intents = new Map<string, Intent[]>();
+  for (const task of tasksOf(work)) {
+    if (task.kind !== "converge" || !session.runtime.driver(task.member.driver).review) continue;
+    appendTo(intents, task.member.driver, { have: task.recipe.have, want: wantVm(task.recipe) });
+  }
+  for (const [driver, own] of intents) {
+    const review = await session.read(driver, "the review of the plan", async (it, context) =>
+      it.review?.(own, context),
+    );
+    for (const problem of review?.refused ?? []) findings.add(problem, "no-capacity");
+    work.plan.warnings.push(...(review?.warnings ?? []));
+  }
+}
+
+export interface FleetPlanning {
+  owner?: string | undefined;
+  reviewed?: Plan | undefined;
+  restart?: ((seen: Survey, findings: Findings) => ApplyInput["restartTask"]) | undefined;
+}
+
+/** Observes, asks the drivers what only they know, and hands the rest to the pure planner. It writes nothing. */
+export async function planFleet(
+  session: Session,
+  { fleet, problems }: Declared,
+  options: FleetPlanning,
+): Promise<{ seen: Survey; work: ApplyWork }> {
+  const { runtime, signal } = session;
+  const findings = new Findings(fleet);
+  for (const problem of problems) findings.add(problem);
+  const vms = fleet.groups.flatMap(({ members }) => members);
+  try {
+    for (const { policy, path } of fleet.groups) {
+      if (typeof policy.health !== "object") continue;
+      await runtime.routes.dialFor(policy.health).catch((error: unknown) => {
+        findings.add({ path: `${path && `${path}.`}rollout.health`, message: messageOf(error) });
+      });
+    }
+    const seen = await survey(session, ({ byKey }) =>
+      vms.every(({ key, formerly }) => [key, ...formerly].some((it) => byKey.has(it))),
+    );
+    const { world } = seen;
+    const census = seen.censuses.get(fleet.name) as Census;
+    const disowned = vms.some(({ adopt }) => adopt) ? await runtime.books.disowned.list({ signal }) : new Map();
+    const matching = matchFleet({ fleet, census, world, disowned, mintUid: randomUUID }, findings);
+    checkSubjects(matching.subjects, world, runtime.pools, findings);
+    const candidates = (
+      await mapLimited(matching.subjects, READS_AT_ONCE, (it) => resolveSubject(session, it, findings))
+    ).flat();
+
+    const { placement } = runtime.settings;
+    const after =
+      placement.strategy === "round-robin" ? await runtime.books.values.get("round-robin", { signal }) : undefined;
+    const { owner, reviewed } = options;
+    const restartTask = options.restart?.(seen, findings);
+    const work = planApply({
+      fleet,
+      world,
+      census,
+      matching,
+      candidates,
+      findings,
+      pools: runtime.pools,
+      placement: { ...placement, after },
+      owner,
+      reviewed,
+      restartTask,
+    });
+    await checkPoolRoom(session, tasksOf(work), findings);
+    await askForReviews(session, work, findings);
+    findings.throwIfRefused();
+    return { seen, work };
+  } catch (error) {
+    // The faults of the input come first, even if the platform could not be asked for more.
+    if (problems.length > 0 && !(error instanceof ValidationError)) findings.throwIfRefused();
+    throw error;
+  }
+}

@@ -1,0 +1,90 @@
+import pLimit, { type LimitFunction } from "p-limit";
+import { type Clock, systemClock } from "../base/clock.js";
+import { DroverError } from "../base/errors.js";
+import { linkSignals } from "../base/wait.js";
+import type { Driver } from "../drivers/driver.js";
+import { createRegistry } from "../identity/registry.js";
+import type { Registry } from "../identity/registry-types.js";
+import type { Store } from "../identity/store.js";
+import type { Pools } from "../plan/want.js";
+import { type Books, openBooks } from "./books.js";
+import { Events } from "./events.js";
+import { type ClusterOptions, readSettings, type Settings } from "./options.js";
+import { Routes } from "./routes.js";
+
+/** All that a cluster's operations share, from `createCluster` to `close`. */
+export class Runtime {
+  readonly settings: Settings;
+  readonly drivers: ReadonlyMap<string, Driver>;
+  readonly store: Store;
+  readonly registry: Registry;
+  readonly books: Books;
+  readonly pools: Pools;
+  readonly clock: Clock;
+  readonly events = new Events();
+  readonly routes = new Routes();
+  private readonly limits = new Map<string, LimitFunction>();
+  private readonly closing = linkSignals();
+  private readonly running = new Set<Promise<unknown>>();
+  private closed: Promise<void> | undefined;
+
+  constructor(options: ClusterOptions) {
+    this.settings = readSettings(options);
+    const { drivers, store, pools = {}, clock = systemClock, timeouts } = options;
+    this.drivers = new Map(drivers.map((driver) => [driver.name, driver]));
+    this.store = store;
+    this.clock = clock;
+    this.books = openBooks(store);
+    this.registry = createRegistry({ store, pools, clock, lease: timeouts?.lease });
+    this.pools = new Map(
+      Object.keys(pools).flatMap((name) => {
+        const description = this.registry.describe(name);
+        return description ? [[name, description] as const] : [];
+      }),
+    );
+  }
+
+  driver(name: string): Driver {
+    const driver = this.drivers.get(name);
+    if (!driver) throw new DroverError("not-found", `The cluster has no driver "${name}". Add it back.`);
+    return driver;
+  }
+
+  /** Holds a driver to its `concurrency`, over all operations. */
+  limitOf(name: string): LimitFunction {
+    const limit = this.limits.get(name) ?? pLimit(this.driver(name).traits.concurrency);
+    this.limits.set(name, limit);
+    return limit;
+  }
+
+  /** Runs an operation with a signal that also fires on `close`, which then waits for it. */
+  async track<T>(signal: AbortSignal | undefined, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    if (this.closing.signal.aborted) throw new DroverError("closed", "The cluster is closed. Create a new one.");
+    const link = linkSignals(signal, this.closing.signal);
+    const operation = work(link.signal);
+    this.running.add(operation);
+    try {
+      return await operation;
+    } finally {
+      this.running.delete(operation);
+      link.release();
+      // Ends reads that a failed operation has left behind.
+      link.abort();
+    }
+  }
+
+  close(): Promise<void> {
+    this.closed ??= this.shutDown();
+    return this.closed;
+  }
+
+  private async shutDown(): Promise<void> {
+    this.closing.abort(
+      new DroverError("closed", "The cluster was closed during the operation. Run it again to finish."),
+    );
+    await Promise.allSettled(this.running);
+    const parts = [...this.drivers.values(), this.routes, this.store];
+    const endings = await Promise.allSettled(parts.map(async (part) => part.close?.()));
+    for (const ending of endings) if (ending.status === "rejected") throw ending.reason;
+  }
+}

@@ -1,0 +1,126 @@
+import { DroverError, isDroverError, messageOf, throwIfAborted } from "../base/errors.js";
+import { retry } from "../base/retry.js";
+import { withDeadline } from "../base/wait.js";
+import type { Driver, DriverContext } from "../drivers/driver.js";
+import type { Sighting, VmRef } from "../drivers/observed.js";
+import type { HeldLock } from "../identity/locks/locks.js";
+import type { Member } from "../plan/work.js";
+import { batchLookups } from "./observe/batch.js";
+import type { Runtime } from "./runtime.js";
+
+type DriverCall<T> = (driver: Driver, context: DriverContext) => Promise<T>;
+
+export const fleetLock = (fleet: string): string => `drover/fleet/${fleet}`;
+
+/** One operation's way to the drivers: with its locks, deadlines and retries. */
+export class Session {
+  private readonly memo = new Map<string, Promise<unknown>>();
+  private readonly lookups = new Map<string, (refs: readonly VmRef[]) => Promise<Sighting>>();
+
+  constructor(
+    readonly runtime: Runtime,
+    readonly signal: AbortSignal,
+    /** The fleets that the operation concerns, which are locked unless it only reads. */
+    readonly fleets: readonly string[],
+    private readonly locks: readonly HeldLock[] | undefined,
+  ) {}
+
+  get isReadOnly(): boolean {
+    return this.locks === undefined;
+  }
+
+  /** Throws unless this runner may still write. It is called before every write, to a platform or to the store. */
+  readonly assertActive = (): void => {
+    if (!this.locks)
+      throw new DroverError("unsupported", "A driver tried to write while planning. Report this as a bug.");
+    for (const lock of this.locks) lock.assertHeld();
+    throwIfAborted(this.signal);
+  };
+
+  /** A read, repeated if it fails for a passing reason. */
+  read<T>(driver: string, what: string, call: DriverCall<T>): Promise<T> {
+    const { clock, settings } = this.runtime;
+    return retry({ clock, signal: this.signal, attempts: 3 }, () => this.call(driver, what, settings.readMs, call));
+  }
+
+  /** One attempt at a write. `execute/attempt.ts` repeats it after a fresh look. */
+  write<T>(member: Member, what: string, call: DriverCall<T>): Promise<T> {
+    this.assertActive();
+    return this.call(member.driver, `${what} of ${member.key}`, this.runtime.settings.writeMs, call, member);
+  }
+
+  /** A look that begins after this call, shared with others that ask at about the same time. */
+  lookup(driver: string, refs: readonly VmRef[]): Promise<Sighting> {
+    const lookup =
+      this.lookups.get(driver) ??
+      batchLookups((all) => this.read(driver, "a look at its VMs", (it, context) => it.lookup(all, context)));
+    this.lookups.set(driver, lookup);
+    return lookup(refs);
+  }
+
+  private async call<T>(
+    name: string,
+    what: string,
+    timeoutMs: number,
+    call: DriverCall<T>,
+    member?: Member,
+  ): Promise<T> {
+    const { clock, events } = this.runtime;
+    try {
+      return await withDeadline(
+        { clock, signal: this.signal, timeoutMs, what: `${name} to finish ${what}` },
+        (signal) =>
+          call(this.runtime.driver(name), {
+            signal,
+            clock,
+            beforeWrite: () => {
+              this.assertActive();
+              throwIfAborted(signal);
+            },
+            progress: (activity, done, total) => {
+              if (member) events.emit("progress", { activity, fleet: member.fleet, key: member.key, done, total });
+            },
+            once: (key, read) => this.once(`${name}\0${key}`, read),
+          }),
+      );
+    } catch (cause) {
+      if (isDroverError(cause)) throw cause;
+      throw new DroverError("platform", `The driver "${name}" failed in ${what}: ${messageOf(cause)}`, { cause });
+    }
+  }
+
+  private once<T>(key: string, read: () => Promise<T>): Promise<T> {
+    const known = this.memo.get(key);
+    if (known) return known as Promise<T>;
+    const reading = read();
+    this.memo.set(key, reading);
+    reading.catch(() => this.memo.delete(key));
+    return reading;
+  }
+}
+
+export interface SessionScope {
+  fleets: readonly string[];
+  /** Takes no lock, and refuses every write. */
+  readOnly?: boolean | undefined;
+  signal?: AbortSignal | undefined;
+}
+
+/** Runs an operation under its fleets' locks, taken in sorted order so that two runners cannot wait for each other. */
+export function withSession<T>(
+  runtime: Runtime,
+  scope: SessionScope,
+  work: (session: Session) => Promise<T>,
+): Promise<T> {
+  const fleets = [...new Set(scope.fleets)].sort();
+  const lockFrom = async (held: HeldLock[], signal: AbortSignal): Promise<T> => {
+    const next = fleets[held.length];
+    if (next === undefined) return work(new Session(runtime, signal, fleets, held));
+    const options = { signal, timeout: runtime.settings.lockTimeout };
+    return runtime.registry.withLock(fleetLock(next), (lock) => lockFrom([...held, lock], lock.signal), options);
+  };
+  return runtime.track(scope.signal, async (signal) => {
+    throwIfAborted(signal);
+    return scope.readOnly ? work(new Session(runtime, signal, fleets, undefined)) : lockFrom([], signal);
+  });
+}

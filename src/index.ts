@@ -1,0 +1,29 @@
+export type { Clock } from "./base/clock.js";
+export {
+  DroverError,
+  type ErrorCode,
+  type ErrorDetails,
+  isDroverError,
+  type Problem,
+  ValidationError,
+} from "./base/errors.js";
+export type { Json } from "./base/json.js";
+export type { Duration, Size } from "./base/units.js";
+export { type Cluster, createCluster } from "./cluster/cluster.js";
+export type { ClusterEvents } from "./cluster/events.js";
+export type { ApplyOptions, PlanOptions } from "./cluster/operations/apply.js";
+export type { CallOptions } from "./cluster/operations/call-options.js";
+export type { DestroyOptions } from "./cluster/operations/destroy.js";
+export type { VmsOptions } from "./cluster/operations/list.js";
+export type { ResolveOptions } from "./cluster/operations/ownership.js";
+export type { RestartOptions } from "./cluster/operations/restart.js";
+export type { ClusterOptions, ClusterPlacement, ClusterTimeouts } from "./cluster/options.js";
+export { ApplyError, type KeptDisk, type Outcome, type Result, type StepResult } from "./cluster/result.js";
+export * from "./embed/ansible.js";
+export * from "./identity/index.js";
+export type { Change, Downtime, Impact } from "./model/change.js";
+export type * from "./model/fleet.js";
+export type { Disk, Host, Vm, VmState } from "./model/vm.js";
+export { type FormatOptions, formatPlan } from "./plan/format.js";
+export type { Action, Blocked, Plan, PlannedRollout, Step } from "./plan/plan.js";
+export * from "./rollout/index.js";

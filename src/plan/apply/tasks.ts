@@ -1,0 +1,161 @@
+import { type Json, sameJson } from "../../base/json.js";
+import { formatSize } from "../../base/units.js";
+import type { Diff, Wanted } from "../../drivers/driver.js";
+import { type Change, isDisruptive } from "../../model/change.js";
+import type { Mark } from "../../model/mark.js";
+import { isAdoption, type Recipe, wantVm } from "../want.js";
+import { type ConvergeTask, type Member, type MigrateTask, type Refresh, stepFor } from "../work.js";
+import type { Guest } from "../world.js";
+import type { Candidate, Destination } from "./assign.js";
+import type { Findings } from "./findings.js";
+
+/** What a VM that exists needs: a task, only a fresher mark, or nothing. */
+export type Need = { task: ConvergeTask } | { refresh: Refresh } | undefined;
+
+const changed = (field: string, from: Json | undefined, to: Json | undefined): Change[] =>
+  from === to ? [] : [{ field, from: from ?? null, to: to ?? null }];
+
+/** The parts of a mark whose change the user must see, because they decide what is found, kept or deleted. */
+function markChanges(have: Mark, want: Mark): Change[] {
+  return [
+    ...changed("key", have.key, want.key),
+    ...changed("owner", have.owner, want.owner),
+    ...changed("group", have.group, want.group),
+    ...changed("protect", have.rules.protect ?? false, want.rules.protect ?? false),
+    ...want.disks.flatMap(({ name, keep }) =>
+      changed(`disks.${name}.keep`, have.disks.find((d) => d.name === name)?.keep ?? keep, keep),
+    ),
+  ];
+}
+
+function describeNew({ vm, cpus, memoryMiB }: Wanted): Change[] {
+  const facts: [string, Json | undefined][] = [
+    ["id", vm.id],
+    ["image", vm.image],
+    ["flavor", vm.flavor],
+    ["cpus", cpus],
+    ["memory", formatSize(memoryMiB)],
+    ["rootDisk", vm.rootDiskMiB && formatSize(vm.rootDiskMiB)],
+    ...(vm.disks ?? []).map(({ name, sizeMiB }): [string, Json] => [`disks.${name}`, formatSize(sizeMiB)]),
+    ...(vm.networks ?? []).map(({ network, address, pool }, index): [string, Json] => [
+      `networks[${index}]`,
+      `${network}, ${address ?? (pool === undefined ? "dhcp" : `pool ${pool}`)}`,
+    ]),
+    ["state", vm.state === "stopped" ? vm.state : undefined],
+  ];
+  return facts.flatMap(([field, value]) => changed(field, undefined, value));
+}
+
+function identify({ vm, previous }: Recipe): { name: string; group: string | null; uid: string | null } {
+  return { name: vm.name, group: vm.group?.name ?? null, uid: previous?.uid ?? null };
+}
+
+export function createTask({ member, standing }: Candidate, recipe: Recipe, { host, why }: Destination): ConvergeTask {
+  const lostHost = standing?.status === "absent" ? standing.lostHost : undefined;
+  const history =
+    (lostHost !== undefined && "its host is gone") ||
+    (standing?.status === "retained" && "with its kept disks") ||
+    (member.record?.created && "it is missing") ||
+    (recipe.vm.spare && "a spare");
+  const step = stepFor(member, {
+    action: "create",
+    ...identify(recipe),
+    host,
+    reason: [history, why].filter(Boolean).join("; ") || null,
+    changes: describeNew(wantVm(recipe)),
+    loses: lostHost === undefined || recipe.vm.spare ? [] : [`its disks on ${lostHost}`],
+  });
+  return {
+    kind: "converge",
+    step,
+    member,
+    recipe,
+    quiet: false,
+    disruptive: false,
+    hooks: recipe.vm.state === "running",
+  };
+}
+
+export function moveTask(member: Member, guest: Guest, { host, why }: Destination, isCold: boolean): MigrateTask {
+  const downtime = guest.state === "stopped" ? "none" : isCold ? "restart" : "live";
+  const step = stepFor(member, {
+    action: "migrate",
+    host,
+    reason: why,
+    changes: changed("host", guest.host, host),
+    downtime,
+  });
+  return { kind: "migrate", step, member, to: host ?? undefined, disruptive: isCold, hooks: isCold };
+}
+
+/** For a VM whose mark shows a migration that was cut off. */
+export function finishMoveTask(member: Member): MigrateTask | undefined {
+  const { from, to } = member.guest?.mark?.pending ?? {};
+  if (from === undefined) return undefined;
+  const changes = changed("unfinished", `a migration from ${from} to ${to}`, null);
+  const step = stepFor(member, { action: "migrate", changes });
+  // A cold move stopped the VM and may have drained it.
+  return {
+    kind: "migrate",
+    step,
+    member,
+    to: undefined,
+    disruptive: false,
+    hooks: member.guest?.mark?.heldOn !== undefined,
+  };
+}
+
+const lasting = ({ generation, store, pending, notes, ...rest }: Mark): object => rest;
+
+export function changeNeed(candidate: Candidate, have: Guest, recipe: Recipe, findings: Findings): Need {
+  const { vm, platform, member } = candidate;
+  const want = wantVm(recipe);
+  const diff = platform.diff(have, want);
+  if ("refused" in diff) {
+    for (const { path, message } of diff.refused) findings.refuse(vm, path, message);
+    return undefined;
+  }
+  for (const warning of diff.warnings ?? []) findings.warnings.add(warning);
+
+  const pending = have.mark?.pending?.action === "migrate" ? undefined : have.mark?.pending;
+  const changes = [...(have.mark ? markChanges(have.mark, want.mark) : []), ...diff.changes];
+  if (pending && !changes.some(({ field }) => field === "unfinished")) {
+    changes.push(...changed("unfinished", `an earlier ${pending.action}`, null));
+  }
+  if (have.mark && changes.length === 0) {
+    const isCurrent = have.phase !== "settled" || sameJson(lasting(have.mark), lasting(want.mark));
+    return isCurrent ? undefined : { refresh: { member, mark: want.mark } };
+  }
+
+  const loses = vm.spare ? [] : diff.loses;
+  if (vm.protect && loses.length > 0) {
+    findings.refuse(
+      vm,
+      "protect",
+      `${vm.name} is protected, and this would lose its ${loses.join(" and ")}.`,
+      "protected",
+    );
+  }
+  const action = isAdoption(recipe) ? "adopt" : diff.replaces ? "replace" : "update";
+  const step = stepFor(member, {
+    action,
+    ...identify(recipe),
+    host: recipe.host,
+    changes,
+    downtime: diff.downtime,
+    loses,
+  });
+  const disruptive = wouldDisrupt(candidate, have, want, diff);
+  const isPowered = diff.changes.some(({ field }) => field === "state");
+  const hooks =
+    (disruptive || isPowered || pending !== undefined) && (vm.state === "running" || have.state !== "stopped");
+  const quiet = !disruptive && !isPowered && !pending && diff.downtime === "none";
+  return { task: { kind: "converge", step, member, recipe, quiet, disruptive, hooks } };
+}
+
+/** A VM that is down now may be up again when its turn comes, and must then wait for the budget. */
+function wouldDisrupt({ vm, platform }: Candidate, have: Guest, want: Wanted, diff: Diff): boolean {
+  if (have.state === "running" || vm.state === "stopped") return isDisruptive(diff.downtime);
+  const ifRunning = platform.diff({ ...have, state: "running" }, want);
+  return isDisruptive(diff.downtime) || "refused" in ifRunning || isDisruptive(ifRunning.downtime);
+}

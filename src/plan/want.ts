@@ -1,0 +1,133 @@
+import { createHash } from "node:crypto";
+import { canonicalJson } from "../base/json.js";
+import type { Resolution, Wanted, WantedNic } from "../drivers/driver.js";
+import type { Found } from "../drivers/observed.js";
+import type { PoolDescription } from "../identity/pools/types.js";
+import type { DesiredNic, DesiredVm } from "../model/desired.js";
+import type { Mark, MarkNic, MarkRules } from "../model/mark.js";
+
+export type Pools = ReadonlyMap<string, PoolDescription>;
+
+/** All that decides what a VM should be, apart from the values that are allocated when the step runs. */
+export interface Recipe {
+  vm: DesiredVm;
+  resolution: Resolution;
+  driverType: string;
+  uid: string;
+  /** Its last mark, from the VM or else from the store. */
+  previous: Mark | undefined;
+  have: Found | undefined;
+  id: string | undefined;
+  host: string | null;
+  owner: string | undefined;
+  storeId: string;
+  groupRules: Pick<MarkRules, "floor" | "probed">;
+  pools: Pools;
+}
+
+const sha256 = (text: string): string => createHash("sha256").update(text).digest("hex");
+
+/** 40 bits of the uid's hash, under the prefix for locally administered addresses. */
+const deriveMac = (uid: string, index: number): string =>
+  `02${sha256(`${uid}/${index}`).slice(0, 10).replace(/../g, ":$&")}`;
+
+function poolOf(address: string, pools: Pools): string | undefined {
+  for (const [name, pool] of pools) if (pool.kind !== "range" && pool.contains(address)) return name;
+  return undefined;
+}
+
+export const isAdoption = ({ have }: Pick<Recipe, "have">): boolean => have !== undefined && !have.mark;
+
+function macOf({ uid, previous, have }: Recipe, index: number): string {
+  const seen = have?.nics[index]?.mac;
+  // If an interface was removed by hand, the next one has slipped into its position.
+  const hasSlipped = previous?.nics.some(({ mac }, position) => mac === seen && position !== index);
+  return (hasSlipped ? undefined : seen) ?? previous?.nics[index]?.mac ?? deriveMac(uid, index);
+}
+
+function valuesOf(recipe: Recipe, nic: DesiredNic, index: number, allocated: string | undefined): MarkNic {
+  const { uid, previous, have, pools } = recipe;
+  const mac = nic.mac ?? macOf(recipe, index);
+  const pool = nic.pool ?? (nic.address && poolOf(nic.address, pools));
+  if (pool === undefined) return { mac, address: nic.address };
+  const prior = previous?.nics[index];
+  if (prior?.pool === pool && prior.address !== undefined && prior.address === (nic.address ?? prior.address)) {
+    return { ...prior, mac };
+  }
+  const inUse = isAdoption(recipe)
+    ? have?.nics[index]?.addresses.find((it) => pools.get(pool)?.contains(it))
+    : undefined;
+  const fixed = nic.address ?? inUse;
+  return { mac, address: fixed ?? allocated, pool, claim: `${uid}/${fixed ?? index}` };
+}
+
+/** An adopted VM that declares no interfaces still holds the pool addresses that it uses. */
+function inheritedNics(recipe: Recipe): MarkNic[] {
+  const { uid, previous, have, pools } = recipe;
+  if (previous || !have) return previous?.nics ?? [];
+  return have.nics.map(({ mac, addresses }) => {
+    const address = addresses.find((it) => poolOf(it, pools));
+    return address ? { mac, address, pool: poolOf(address, pools), claim: `${uid}/${address}` } : { mac };
+  });
+}
+
+function completeNic(nic: DesiredNic, { mac, address }: MarkNic, pools: Pools): WantedNic {
+  const pool = nic.pool === undefined ? undefined : pools.get(nic.pool);
+  const usualPrefix = address === undefined ? undefined : address.includes(":") ? 64 : 24;
+  return {
+    ...nic,
+    mac,
+    address,
+    prefixLength: nic.prefixLength ?? pool?.prefixLength ?? usualPrefix,
+    gateway: nic.gateway ?? pool?.gateway,
+    dns: nic.dns ?? (pool?.dns && [...pool.dns]),
+  };
+}
+
+function digestsOf({ vm, uid, driverType, previous }: Recipe, nics: WantedNic[] | undefined): Mark["digests"] {
+  const { cloudInit, cpuModel, firmware, storage } = vm;
+  const addressing = nics?.map(({ address, pool, prefixLength, gateway, dns }) => [
+    address ?? pool,
+    prefixLength,
+    gateway,
+    dns,
+  ]);
+  const declared = { cloudInit, addressing, driverOptions: vm.driverOptions[driverType], cpuModel, firmware, storage };
+  const digests = { ...previous?.digests };
+  for (const [field, value] of Object.entries(declared)) {
+    if (value !== undefined) digests[field] = sha256(`${uid}\0${field}\0${canonicalJson(value)}`).slice(0, 16);
+  }
+  return digests;
+}
+
+export function rulesOf({ placement, group, protect }: DesiredVm): MarkRules {
+  const { host: pin, labels, together } = placement;
+  return { pin, labels, together, spread: group?.spread, spreadOver: group?.spreadOver, protect: protect || undefined };
+}
+
+/** The VM as it should be, with the mark that it has once the step is through. `allocated` goes by interface. */
+export function wantVm(recipe: Recipe, allocated: readonly (string | undefined)[] = []): Wanted {
+  const { vm, uid, previous, have, pools } = recipe;
+  const pairs = vm.networks?.map((nic, index) => [nic, valuesOf(recipe, nic, index, allocated[index])] as const);
+  const nics = pairs?.map(([nic, values]) => completeNic(nic, values, pools));
+  const host = have?.host ?? recipe.host;
+  const mark: Mark = {
+    fleet: vm.fleet,
+    key: vm.key,
+    uid,
+    generation: (previous?.generation ?? 0) + 1,
+    id: recipe.id,
+    owner: recipe.owner ?? previous?.owner,
+    store: recipe.storeId,
+    group: vm.group?.name,
+    spare: vm.spare,
+    image: vm.image ?? previous?.image,
+    nics: pairs?.map(([, values]) => values) ?? inheritedNics(recipe),
+    disks: vm.disks?.map(({ name, keep, storage }) => ({ name, keep, storage })) ?? previous?.disks ?? [],
+    digests: digestsOf(recipe, nics),
+    rules: { ...rulesOf(vm), ...recipe.groupRules },
+    heldOn: vm.state === "stopped" ? (host ?? undefined) : undefined,
+    notes: have?.mark?.notes,
+  };
+  return { ...recipe.resolution, vm, id: recipe.id, host, nics, mark };
+}

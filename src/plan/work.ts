@@ -1,0 +1,146 @@
+import { impactOf } from "../model/change.js";
+import type { Mark } from "../model/mark.js";
+import type { Vm } from "../model/vm.js";
+import type { RolloutPolicy } from "../rollout/policy.js";
+import type { Plan, Step } from "./plan.js";
+import type { MarkedGuest } from "./standing.js";
+import type { Recipe } from "./want.js";
+import type { Guest, VmRecord } from "./world.js";
+
+/** A VM that an operation changes or watches. All its tasks share one of these, and the executor keeps it current. */
+export interface Member {
+  fleet: string;
+  key: string;
+  uid: string;
+  driver: string;
+  /** As last seen. Absent if it does not exist, or is unknown. */
+  guest: Guest | undefined;
+  record: VmRecord | undefined;
+}
+
+interface TaskBase {
+  step: Step;
+  member: Member;
+  /** It takes the VM down if it runs, so it spends the group's budget. */
+  disruptive: boolean;
+  /** Whether the group's `before` and `after` run around it. */
+  hooks: boolean;
+}
+
+/** Creates, adopts or changes a VM. A `quiet` one leaves the guest untouched, so it needs no gate. */
+export interface ConvergeTask extends TaskBase {
+  kind: "converge";
+  recipe: Recipe;
+  quiet: boolean;
+}
+
+/** Deletes a VM, or what is left of one, and frees its values. */
+export interface RemoveTask extends TaskBase {
+  kind: "remove";
+  keep: string[];
+}
+
+/** Moves a VM. Without `to`, it only finishes a migration that was cut off. */
+export interface MigrateTask extends TaskBase {
+  kind: "migrate";
+  to: string | undefined;
+}
+
+/** Restarts, stops or starts a VM as it is. */
+export interface PowerTask extends TaskBase {
+  kind: "power";
+  change: "restart" | "stop" | "start";
+}
+
+export type Task = ConvergeTask | RemoveTask | MigrateTask | PowerTask;
+
+/** Tasks of one group that run as one rollout. */
+export interface Stage {
+  fleet: string;
+  group: string | null;
+  policy: RolloutPolicy<Vm>;
+  floor: number;
+  batches: number[];
+  tasks: Task[];
+  /** The members that count towards the floor. It may list those of `tasks` too. */
+  peers: Member[];
+}
+
+/** Stages that run one after another. Lanes run side by side. */
+export interface Lane {
+  name: string;
+  /** Lanes that must have succeeded first. */
+  after: string[];
+  stages: Stage[];
+}
+
+/** A mark to bring up to date without a step, because only the rules that it repeats have changed. */
+export interface Refresh {
+  member: Member;
+  mark: Mark;
+}
+
+/** A plan with what the executor needs to carry it out. */
+export interface Work {
+  plan: Plan;
+  lanes: Lane[];
+  /** Every VM of the fleets concerned. */
+  members: Member[];
+  refreshes: Refresh[];
+}
+
+export const memberOf = (guest: MarkedGuest, record: VmRecord | undefined): Member => ({
+  fleet: guest.mark.fleet,
+  key: guest.mark.key,
+  uid: guest.mark.uid,
+  driver: guest.driver,
+  guest,
+  record,
+});
+
+export const recordedMember = (record: VmRecord, key = record.keys[0] ?? record.mark.key): Member => ({
+  fleet: record.mark.fleet,
+  key,
+  uid: record.mark.uid,
+  driver: record.driver,
+  guest: undefined,
+  record,
+});
+
+/** A step for a member as it is now, with `impact` derived. */
+export function stepFor({ fleet, key, uid, guest, record }: Member, facts: Pick<Step, "action"> & Partial<Step>): Step {
+  const { action, changes = [], downtime = "none", loses = [], reason = null, ...rest } = facts;
+  return {
+    action,
+    fleet,
+    key,
+    name: guest?.name ?? record?.name ?? key,
+    group: (guest?.mark ?? record?.mark)?.group ?? null,
+    uid,
+    host: guest?.host ?? record?.host ?? null,
+    ...rest,
+    reason,
+    changes,
+    downtime,
+    loses,
+    impact: impactOf(downtime, loses),
+  };
+}
+
+/** Whether the VM is down once the task is through. */
+export function staysDown(task: Task): boolean {
+  if (task.kind === "converge") return task.recipe.vm.state === "stopped";
+  if (task.kind === "migrate") return task.member.guest?.state === "stopped";
+  return task.kind === "remove" || task.change === "stop";
+}
+
+/** A stage that no floor or gate holds back. */
+export const freeStage = (fleet: string, group: string | null, tasks: Task[]): Stage => ({
+  fleet,
+  group,
+  policy: {},
+  floor: 0,
+  batches: [tasks.length],
+  tasks,
+  peers: [],
+});

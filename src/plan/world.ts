@@ -1,0 +1,104 @@
+import type { Driver, DriverTraits } from "../drivers/driver.js";
+import type { Found, FoundHost, Silence } from "../drivers/observed.js";
+import type { Mark } from "../model/mark.js";
+
+/** A find, with the name of the driver that made it. */
+export interface Guest extends Found {
+  driver: string;
+}
+
+/** One driver's platform as it was seen. */
+export interface Platform {
+  name: string;
+  type: string;
+  traits: DriverTraits;
+  canMigrate: boolean;
+  diff: Driver["diff"];
+  hosts: FoundHost[];
+  guests: Guest[];
+  /** Without the hosts that were declared gone. */
+  silent: Silence[];
+}
+
+/** A value of a pool that a VM holds, or is about to. */
+export interface Claim {
+  pool: string;
+  key: string;
+}
+
+/** What the store knows of a VM. It is written before the VM is created, and dropped once it is confirmed gone. */
+export interface VmRecord {
+  /** The keys that its mark may carry: two in the midst of a rename. */
+  keys: string[];
+  name: string;
+  driver: string;
+  id?: string;
+  host: string | null;
+  /** Whether it has been seen to exist. */
+  created: boolean;
+  cpus: number;
+  memoryMiB: number;
+  mark: Mark;
+  claims: Claim[];
+}
+
+/** What the store knows of a fleet. */
+export interface FleetState {
+  /** The drivers on which the records were once checked against every host. */
+  wholeOn: string[];
+  /** A restart that has not finished: the generation that each VM had when it began, by uid. */
+  restart?: { selection: string; generations: Record<string, number> };
+}
+
+export interface FleetBooks {
+  state: FleetState;
+  /** By uid. */
+  records: Map<string, VmRecord>;
+}
+
+/** Room, and an id, that a running operation is about to use. */
+export interface Reservation {
+  uid: string;
+  driver: string;
+  host: string | null;
+  id?: string;
+  cpus: number;
+  memoryMiB: number;
+  hostDiskMiB: number;
+}
+
+/** All that a planner decides from. */
+export interface World {
+  platforms: Map<string, Platform>;
+  /** The fleets that the operation concerns. */
+  fleets: Map<string, FleetBooks>;
+  /** Absent until the store's first write. */
+  storeId: string | undefined;
+  cordons: ReadonlySet<string>;
+  /** Hosts that the user asserts are powered off for good, and that did not answer. */
+  gone: ReadonlySet<string>;
+  /** Those of other runners. */
+  reservations: Reservation[];
+}
+
+export const guestsOf = (world: World): Guest[] => [...world.platforms.values()].flatMap(({ guests }) => guests);
+
+export const claimsOf = ({ nics }: Pick<Mark, "nics">): Claim[] =>
+  nics.flatMap(({ pool, claim }) => (pool !== undefined && claim !== undefined ? [{ pool, key: claim }] : []));
+
+export const uniqueClaims = (claims: Claim[]): Claim[] => [
+  ...new Map(claims.map((claim) => [`${claim.pool}\0${claim.key}`, claim])).values(),
+];
+
+/** The record of a VM that was seen. Claims stay listed until they are released. */
+export function recordOf(guest: Guest, mark: Mark, claims: Claim[] = []): VmRecord {
+  const { name, driver, id, host, cpus, memoryMiB } = guest;
+  const held = uniqueClaims([...claims, ...claimsOf(mark)]);
+  return { keys: [mark.key], name, driver, id, host, created: true, cpus, memoryMiB, mark, claims: held };
+}
+
+export function appendTo<Key, Value>(lists: Map<Key, Value[]>, key: Key, value: Value): void {
+  const list = lists.get(key);
+  if (list) list.push(value);
+  else lists.set(key, [value]);
+}

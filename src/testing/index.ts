@@ -1,0 +1,13 @@
+export type { ConformanceCheck } from "./conformance-check.js";
+export { type DriverConformanceOptions, driverConformance, type WitnessedVm } from "./driver-conformance.js";
+export { memoryDriver } from "./memory-driver/memory-driver.js";
+export type {
+  DriverCall,
+  HandMadeVm,
+  Interceptor,
+  MemoryDriver,
+  MemoryDriverOptions,
+  TrueVm,
+} from "./memory-driver/types.js";
+export { storeConformance } from "./store-conformance.js";
+export { type VirtualClock, virtualClock } from "./virtual-clock.js";
