@@ -1,0 +1,36 @@
+import { type DiskLayout, readDisks } from "../domain/layout.js";
+import { unpackPrevious } from "../domain/previous.js";
+import { CALL } from "../rpc/procedures.js";
+import { baseName } from "../storage/names.js";
+import { ownedVolumes, sweep } from "../storage/sweep.js";
+import { formatXml } from "../xml.js";
+import type { Guest } from "./guest.js";
+
+export const fileNames = (disks: readonly DiskLayout[]): string[] =>
+  disks.flatMap(({ path }) => (path === undefined ? [] : [baseName(path)]));
+
+/** Ends a change: deletes the uid's volumes that nothing refers to any more. A data disk goes only if it was dropped. */
+export async function tidy(guest: Guest): Promise<void> {
+  const { session, site } = guest;
+  const { mark, notes } = guest.domain;
+  if (!mark) return;
+  const inUse = fileNames([
+    ...guest.domain.disks,
+    ...(notes.previous ? readDisks(unpackPrevious(notes.previous).definition) : []),
+  ]);
+  const idle = (await ownedVolumes(session, [mark.uid])).filter(
+    ({ name, role }) => !inUse.includes(name) && (role !== "data" || notes.dropped?.includes(name)),
+  );
+  if (idle.length > 0) {
+    // The whole text counts, as a snapshot turns a disk into the backing store of another.
+    const definitions = [formatXml(await guest.definition()), await session.read(CALL.domainXml, guest.ref, 0)];
+    const text = definitions.map((xml) => xml.slice(xml.lastIndexOf("<devices>"))).join();
+    await guest.refresh();
+    await sweep(
+      site,
+      idle.filter(({ name }) => !text.includes(name)),
+      guest.ref.uuid,
+    );
+  }
+  await guest.note({ unfinished: undefined, ...(!notes.previous && { dropped: undefined }) });
+}

@@ -1,0 +1,77 @@
+import { randomUUID } from "node:crypto";
+import { DroverError, throwIfAborted } from "../../base/errors.js";
+import { untilAborted } from "../../base/wait.js";
+import type { Driver, DriverContext } from "../driver.js";
+import { converge } from "./change/converge.js";
+import { claimGuest, type Guest } from "./change/guest.js";
+import { setName } from "./change/naming.js";
+import { start, stop } from "./change/power.js";
+import { discard, remove } from "./change/remove.js";
+import { confirm, revert } from "./change/settle.js";
+import { Host } from "./connect/host.js";
+import { Site } from "./connect/site.js";
+import { readDomain } from "./domain/domain.js";
+import { assessMove } from "./migrate/assess.js";
+import { finishMigration } from "./migrate/finish.js";
+import { migrate } from "./migrate/migrate.js";
+import type { Detail, LibvirtFound } from "./observe/found.js";
+import { lookup, observe, report } from "./observe/observe.js";
+import { type LibvirtOptions, readOptions } from "./options.js";
+import { diff } from "./plan/diff.js";
+import { type Resolved, resolve } from "./plan/resolve.js";
+
+const WRITES_PER_HOST = 4;
+
+async function power(guest: Guest, state: "running" | "stopped"): Promise<void> {
+  const { building, retired } = guest.domain.notes;
+  if (state === "stopped") await stop(guest);
+  else if (building || retired) {
+    throw new DroverError("blocked", `${guest.name} has no root disk to start from. Apply its fleet.`);
+  }
+  if (guest.domain.mark && !retired) await setName(guest);
+  if (state === "running") await start(guest);
+}
+
+/** A driver for independent libvirt hosts. It checks its options at once, and connects at its first use. */
+export function libvirt(options: LibvirtOptions): Driver {
+  const settings = readOptions(options);
+  const hosts = settings.hosts.map((host) => new Host(host));
+
+  const run = async <T>(context: DriverContext, work: (site: Site) => Promise<T>): Promise<T> => {
+    throwIfAborted(context.signal);
+    return untilAborted(work(new Site(hosts, settings, context)), context.signal);
+  };
+  const change = (have: LibvirtFound, context: DriverContext, work: (guest: Guest) => Promise<void>) =>
+    run(context, async (site) => {
+      const guest = await claimGuest(site, have);
+      await work(guest);
+      return report(guest.domain);
+    });
+
+  const driver: Driver<Detail, Resolved> = {
+    type: "libvirt",
+    name: settings.name,
+    traits: { placement: "drover", uniqueIds: false, concurrency: WRITES_PER_HOST * hosts.length },
+    observe: (context) => run(context, observe),
+    lookup: (refs, context) => run(context, (site) => lookup(site, refs)),
+    resolve: (request, context) => run(context, (site) => resolve(site, request)),
+    diff,
+    proposeIds: async (uids, avoid) => uids.map((uid) => (avoid.has(uid) ? randomUUID() : uid)),
+    converge: (have, want, context) => run(context, (site) => converge(site, have, want)),
+    settle: (have, verdict, context) =>
+      change(have, context, (guest) => (verdict.action === "confirm" ? confirm(guest) : revert(guest, verdict.mark))),
+    writeMark: (have, mark, context) => change(have, context, (guest) => guest.write(mark)),
+    power: (have, state, context) => change(have, context, (guest) => power(guest, state)),
+    assessMove: (have, context) =>
+      run(context, async (site) => {
+        const domain = await readDomain(site.on(have.host), have.id);
+        return domain ? assessMove(site, domain) : { how: "never", reason: `it is no longer on ${have.host}` };
+      }),
+    migrate: (have, to, context) => run(context, (site) => migrate(site, have, to)),
+    finishMigration: (have, move, context) => run(context, (site) => finishMigration(site, have, move)),
+    discard: (copy, context) => run(context, (site) => discard(site, copy)),
+    remove: (have, keep, context) => run(context, (site) => remove(site, have, keep)),
+    close: async () => void (await Promise.all(hosts.map((host) => host.close()))),
+  };
+  return driver;
+}

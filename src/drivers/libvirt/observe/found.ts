@@ -1,0 +1,139 @@
+import type { VmState } from "../../../model/vm.js";
+import type { Found, FoundNic, Phase } from "../../observed.js";
+import {
+  type Domain,
+  hasMigratedAway,
+  isActive,
+  isInTransit,
+  isPausedFor,
+  isRunning,
+  nameOf,
+} from "../domain/domain.js";
+import type { DiskLayout } from "../domain/layout.js";
+import { PAUSED, STATE } from "../rpc/constants.js";
+import { unlessFault } from "../rpc/errors.js";
+import { CALL } from "../rpc/procedures.js";
+import { baseName, readName } from "../storage/names.js";
+import { MIB, type Pool, volumeOf } from "../storage/pools.js";
+import { sizeOf } from "../storage/volumes.js";
+
+/** What planning needs to know of a domain beyond its `Found`. */
+export interface Detail {
+  /** It has no disks to keep yet, or no longer: `converge` builds it anew. */
+  isShell: boolean;
+  firmware?: "bios" | "uefi";
+  /** The pool of the root disk, if it is in one. */
+  rootPool?: string | undefined;
+  /** The names of disks that are not Drover's to change. */
+  otherDisks: string[];
+}
+
+export type LibvirtFound = Found<Detail>;
+
+const UNFINISHED = {
+  create: "its creation is unfinished",
+  change: "it has not been started since its change",
+  "clean-up": "volumes that it no longer uses are left",
+  delete: "its deletion is unfinished",
+};
+
+function stateOf(domain: Domain): VmState {
+  if (isRunning(domain)) return "running";
+  if (domain.state === STATE.crashed || isPausedFor(domain, PAUSED.crashed)) return "error";
+  if (domain.state === STATE.paused || domain.state === STATE.asleep || domain.isSaved) return "paused";
+  return isActive(domain) ? "unknown" : "stopped";
+}
+
+function phaseOf(domain: Domain): { phase: Phase; reason?: string } {
+  const { unfinished, retired, previous } = domain.notes;
+  if (isInTransit(domain)) return { phase: "busy", reason: "it is paused for a migration" };
+  if (domain.isMirroring) return { phase: "busy", reason: "a disk is being copied" };
+  if (isPausedFor(domain, PAUSED.starting)) return { phase: "busy", reason: "it is starting" };
+  if (isPausedFor(domain, PAUSED.save, PAUSED.dump, PAUSED.snapshot))
+    return { phase: "busy", reason: "it is being saved" };
+  if (!domain.mark) return { phase: "settled" };
+  if (unfinished) return { phase: "partial", reason: UNFINISHED[unfinished] };
+  return { phase: retired ? "retained" : previous ? "unconfirmed" : "settled" };
+}
+
+/** The data disks that Drover may change: its own, those that the mark names, and any of a VM that is to be adopted. */
+export function managedDisks({ disks, mark }: Pick<Domain, "disks" | "mark">): DiskLayout[] {
+  const isManaged = ({ name, path }: DiskLayout): boolean =>
+    !mark || readName(path)?.uid === mark.uid || mark.disks.some((disk) => disk.name === name);
+  return disks.filter((disk) => disk.role === "data" && isManaged(disk));
+}
+
+function nicsOf({ nics, mark }: Domain): FoundNic[] {
+  const ours = mark?.nics ?? [];
+  const position = (mac: string): number => {
+    const index = ours.findIndex((nic) => nic.mac === mac);
+    return index < 0 ? ours.length : index;
+  };
+  return nics
+    .toSorted((a, b) => position(a.mac) - position(b.mac))
+    .map(({ network, mac, vlan, mtu }) => {
+      const address = ours[position(mac)]?.address;
+      return { network, mac, addresses: address ? [address] : [], ...(vlan && { vlan }), ...(mtu && { mtu }) };
+    });
+}
+
+/** The size of a disk in bytes. The pool is asked first, since asking the domain waits for its job. */
+export async function measure(domain: Domain, disk: DiskLayout, pools: readonly Pool[]): Promise<number | undefined> {
+  const { session, ref } = domain;
+  const volume = volumeOf(disk, pools);
+  const size = volume && disk.format === "qcow2" ? await sizeOf(volume) : undefined;
+  return size ?? (await unlessFault(session.send(CALL.blockInfo, ref, disk.target, 0)))?.capacity;
+}
+
+/** What the core is told of a domain. Sizes are in bytes, by target. */
+export function toFound(domain: Domain, pools: readonly Pool[], sizes: ReadonlyMap<string, number>): LibvirtFound {
+  const { ref, session, mark, unreadableMark, notes } = domain;
+  const mibOf = ({ target }: DiskLayout): number => Math.ceil((sizes.get(target) ?? 0) / MIB);
+  const root = domain.disks.find(({ role }) => role === "root");
+  const data = managedDisks(domain);
+  const isShell = Boolean(mark && (notes.retired || notes.building));
+  const isInDefaultPool = (disk: DiskLayout): boolean => volumeOf(disk, pools)?.pool.name === session.settings.pool;
+  return {
+    id: ref.uuid,
+    name: nameOf(domain),
+    host: session.name,
+    state: stateOf(domain),
+    ...phaseOf(domain),
+    ...(mark && { mark }),
+    ...(unreadableMark && { unreadableMark }),
+    ...(hasMigratedAway(domain) && { migratedAway: true }),
+    cpus: notes.retired ? 0 : domain.cpus,
+    memoryMiB: notes.retired ? 0 : domain.memoryMiB,
+    hostDiskMiB: [...(root ? [root] : []), ...data].filter(isInDefaultPool).reduce((sum, disk) => sum + mibOf(disk), 0),
+    ...(root && sizes.has(root.target) && { rootDiskMiB: mibOf(root) }),
+    autostart: domain.autostart,
+    ...(domain.description !== undefined && { description: domain.description }),
+    tags: notes.tags ?? [],
+    disks: data
+      .filter(({ target }) => !isShell || sizes.has(target))
+      .map((disk) => ({
+        name: disk.name,
+        id: disk.volume?.name ?? baseName(disk.path ?? disk.target),
+        sizeMiB: mibOf(disk),
+      })),
+    nics: nicsOf(domain),
+    detail: {
+      isShell,
+      firmware: domain.firmware,
+      rootPool: root && volumeOf(root, pools)?.pool.name,
+      otherDisks: domain.disks.filter((disk) => !data.includes(disk)).map(({ name }) => name),
+    },
+  };
+}
+
+/** Measures a domain's disks and describes it. The root disk of a stranger is only measured if it is to be adopted. */
+export async function describeDomain(domain: Domain, pools: readonly Pool[], isWanted = true): Promise<LibvirtFound> {
+  const roots = isWanted || domain.mark ? domain.disks.filter(({ role }) => role === "root") : [];
+  const sizes = new Map<string, number>();
+  const read = async (disk: DiskLayout): Promise<void> => {
+    const size = await measure(domain, disk, pools);
+    if (size !== undefined) sizes.set(disk.target, size);
+  };
+  if (!isInTransit(domain) || !domain.isTransient) await Promise.all([...roots, ...managedDisks(domain)].map(read));
+  return toFound(domain, pools, sizes);
+}

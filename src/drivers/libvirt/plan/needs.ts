@@ -1,0 +1,74 @@
+import type { Problem } from "../../../base/errors.js";
+import { suggest } from "../../../base/text.js";
+import { formatSize } from "../../../base/units.js";
+import type { Session } from "../connect/session.js";
+import { CPU_MODES } from "../domain/machine.js";
+import { MIB, noPool, poolsOf } from "../storage/pools.js";
+import { findImage } from "../storage/root-disk.js";
+import { abilitiesOf, domainTypesOf, networkOf, noNetwork } from "./abilities.js";
+
+/** What a host must have for a VM. What the VM has there already is left out, so an unchanged one needs nothing. */
+export interface Needs {
+  pools: { path: string; name: string }[];
+  networks: { path: string; name: string; hasVlan: boolean }[];
+  image?: { name: string; storage: string; rootDiskMiB: number | undefined; isLinked: boolean } | undefined;
+  machine?: { name: string; cpus: number; isUefi: boolean; cpuModel: string | undefined } | undefined;
+}
+
+/** How a host meets the needs. Each problem's message reads on from the host's name. */
+export interface Fit {
+  problems: Problem[];
+  imageMiB: number;
+}
+
+export const imageTooLarge = (imageMiB: number): string =>
+  `the image is ${formatSize(imageMiB)} and cannot shrink, so declare at least that`;
+
+async function checkMachine(session: Session, machine: NonNullable<Needs["machine"]>): Promise<Problem[]> {
+  const [type] = await domainTypesOf(session);
+  if (!type) return [{ path: "image", message: "it cannot run x86-64 guests: install QEMU" }];
+  const abilities = await abilitiesOf(session, type, machine.name);
+  if (!abilities)
+    return [{ path: "driverOptions.libvirt.machine", message: `it has no machine type "${machine.name}"` }];
+  const { cpuModel, cpus, isUefi } = machine;
+  const problems: Problem[] = [];
+  if (isUefi && !abilities.hasUefi)
+    problems.push({ path: "firmware", message: "it has no UEFI firmware: install OVMF" });
+  if (cpus > abilities.mostCpus)
+    problems.push({ path: "cpus", message: `its guests can have ${abilities.mostCpus} CPUs at most` });
+  const modes = [...CPU_MODES].filter(([, mode]) => abilities.cpuModes.includes(mode)).map(([name]) => name);
+  const models = [...modes, ...abilities.cpuModels];
+  if (cpuModel !== undefined && !models.includes(cpuModel)) {
+    problems.push({ path: "cpuModel", message: `it has no CPU model "${cpuModel}" (${suggest(cpuModel, models)})` });
+  }
+  return problems;
+}
+
+export async function checkNeeds(session: Session, { pools, networks, image, machine }: Needs): Promise<Fit> {
+  const problems: Problem[] = [];
+  const present = await poolsOf(session);
+  for (const { path, name } of pools) {
+    if (!present.some((pool) => pool.name === name)) problems.push({ path, message: noPool(name) });
+  }
+  for (const { path, name, hasVlan } of networks) {
+    const network = await networkOf(session, name);
+    if (!network) problems.push({ path: `${path}.network`, message: noNetwork(name) });
+    else if (hasVlan && !network.takesVlans) {
+      const message = `its libvirt cannot tag on "${name}": use an Open vSwitch network, a bridge on the VLAN, or libvirt 11`;
+      problems.push({ path: `${path}.vlan`, message });
+    }
+  }
+  if (machine) problems.push(...(await checkMachine(session, machine)));
+  if (!image) return { problems, imageMiB: 0 };
+
+  const base = await findImage(session, image.name, image.storage);
+  const imageMiB = Math.ceil((base?.bytes ?? 0) / MIB);
+  if (!base) {
+    const message = `it has no volume "${image.name}" in the pool "${image.storage}" (to upload a file, give a path that starts with / or ./)`;
+    problems.push({ path: "image", message });
+  } else if (image.isLinked && base.volume.pool.name !== image.storage) {
+    problems.push({ path: "clone", message: `a linked clone needs its image in the pool "${image.storage}" too` });
+  }
+  if (imageMiB > (image.rootDiskMiB ?? imageMiB)) problems.push({ path: "rootDisk", message: imageTooLarge(imageMiB) });
+  return { problems, imageMiB };
+}

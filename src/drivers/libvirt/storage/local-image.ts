@@ -1,0 +1,108 @@
+import { createHash } from "node:crypto";
+import { createReadStream } from "node:fs";
+import { open, stat } from "node:fs/promises";
+import { resolve } from "node:path";
+import { DroverError, messageOf } from "../../../base/errors.js";
+import { type Pool, refresh, type Volume } from "./pools.js";
+import { createVolume, deleteVolume, download, findSize, sizeOf, upload } from "./volumes.js";
+
+/** A disk image on the machine that runs Drover. */
+export interface LocalImage {
+  path: string;
+  format: "qcow2" | "raw";
+  fileBytes: number;
+  /** The size that a guest sees. */
+  bytes: number;
+  modifiedMs: number;
+}
+
+const QCOW2_MAGIC = 0x514649fb;
+const EXTERNAL_DATA_FILE = 4n;
+// How VMDK, VHDX, VHD, VDI, QED, gzip, xz, bzip2, zstd and zip files start.
+const OTHER_FORMATS = [
+  "KDMV",
+  "vhdxfile",
+  "conectix",
+  "<<< ",
+  "QED\0",
+  "\x1f\x8b",
+  "\xfd7zXZ",
+  "BZh",
+  "(\xb5/\xfd",
+  "PK\x03",
+];
+
+export const isLocalImage = (image: string): boolean => /^(\.{0,2}[/\\]|[A-Za-z]:[/\\])/.test(image);
+
+/** Reads an image's header, or says why it cannot be used. */
+export async function inspectImage(image: string): Promise<LocalImage | string> {
+  const path = resolve(image);
+  const header = Buffer.alloc(104);
+  try {
+    const stats = await stat(path);
+    if (!stats.isFile() || stats.size < 512) return `${path} is not a disk image.`;
+    const file = await open(path);
+    await file.read(header, 0, header.length, 0).finally(() => file.close());
+    const facts = { path, fileBytes: stats.size, modifiedMs: stats.mtimeMs };
+    const convert = "Make a plain one with qemu-img convert -O qcow2.";
+    if (OTHER_FORMATS.some((magic) => header.toString("latin1").startsWith(magic)))
+      return `${path} is packed, or neither qcow2 nor raw. ${convert}`;
+    if (header.readUInt32BE(0) !== QCOW2_MAGIC) return { ...facts, format: "raw", bytes: stats.size };
+    const hasDataFile = header.readUInt32BE(4) > 2 && (header.readBigUInt64BE(72) & EXTERNAL_DATA_FILE) !== 0n;
+    if (header.readBigUInt64BE(8) !== 0n || hasDataFile) return `${path} depends on another file. ${convert}`;
+    return { ...facts, format: "qcow2", bytes: Number(header.readBigUInt64BE(24)) };
+  } catch (error) {
+    return `The image file cannot be read: ${messageOf(error)}.`;
+  }
+}
+
+async function digestOf(path: string, signal: AbortSignal): Promise<string> {
+  const hash = createHash("sha256");
+  for await (const chunk of createReadStream(path, { signal, highWaterMark: 2 ** 20 })) hash.update(chunk as Buffer);
+  return hash.digest("hex");
+}
+
+/**
+ * The image as a volume of the pool, named for its content. Volumes cannot be renamed, so an empty second one says
+ * that the first was read back and found whole. Two runners may upload at once: they write the same bytes.
+ */
+export async function ensureUploaded(pool: Pool, image: LocalImage): Promise<Volume> {
+  const { session } = pool;
+  const { context } = session;
+  const key = `libvirt/digest/${image.path}/${image.modifiedMs}`;
+  const digest = await context.once(key, () => digestOf(image.path, context.signal));
+  const stem = `drover-image-${digest.slice(0, 32)}`;
+  const volume = { pool, name: `${stem}.${image.format === "raw" ? "img" : "qcow2"}` };
+  const receipt = { pool, name: `${stem}.verified` };
+
+  await session.once(`upload/${pool.name}/${digest}`, async () => {
+    if ((await findSize(receipt)) !== undefined) {
+      if ((await sizeOf(volume)) !== undefined) return;
+      await deleteVolume(receipt);
+    }
+    await createVolume(volume, { format: image.format, bytes: image.bytes });
+    await upload(volume, readWithProgress(image, pool));
+    const hash = createHash("sha256");
+    await download(volume, image.fileBytes, (chunk) => hash.update(chunk));
+    if (hash.digest("hex") !== digest) {
+      const message = `${image.path} did not arrive whole on ${session.name}. Check the pool ${pool.name}, and try again.`;
+      throw new DroverError("damaged-data", message, { host: session.name });
+    }
+    await createVolume(receipt, { format: "raw", bytes: 0 });
+    await refresh(pool);
+  });
+  return volume;
+}
+
+async function* readWithProgress({ path, fileBytes, modifiedMs }: LocalImage, pool: Pool): AsyncIterable<Buffer> {
+  let sent = 0;
+  for await (const chunk of createReadStream(path, { highWaterMark: 2 ** 22 })) {
+    // Other bytes must never be written under this content's name.
+    if ((await stat(path)).mtimeMs !== modifiedMs) {
+      throw new DroverError("plan-changed", `${path} has changed since it was planned. Apply again.`);
+    }
+    yield chunk as Buffer;
+    sent += (chunk as Buffer).length;
+    pool.session.context.progress("upload", sent, fileBytes);
+  }
+}
