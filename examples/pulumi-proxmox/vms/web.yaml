@@ -1,0 +1,5 @@
+base: ../bases/debian.yaml
+name: web-a
+---
+base: ../bases/debian.yaml
+name: web-b

@@ -1,0 +1,4 @@
+import { serve } from "./protocol/serve.js";
+import { provider } from "./provider.js";
+
+await serve(provider);

@@ -1,0 +1,43 @@
+import type { ResourceContext } from "drover/resource";
+import type { Attributes, Values } from "./values.js";
+
+/** What each call is given. `provider` holds the provider block's attributes. */
+export interface Context extends ResourceContext {
+  provider: Values;
+  warn(message: string): void;
+}
+
+export interface Block {
+  description: string;
+  attributes: Attributes;
+}
+
+/** A managed resource. Its methods return only the computed attributes. */
+export interface Resource extends Block {
+  validate(config: Values): void;
+  read(state: Values, context: Context): Promise<Values | null>;
+  plan(prior: Values | null, config: Values, context: Context): Promise<{ computed: Values; replace?: string[] }>;
+  create(config: Values, context: Context): Promise<Values>;
+  update(prior: Values, config: Values, context: Context): Promise<Values>;
+  delete(state: Values, context: Context): Promise<void>;
+}
+
+/** A resource that exists only while a plan or an apply needs it. */
+export interface Ephemeral extends Block {
+  open(config: Values, context: Context): Promise<{ computed: Values; close(): Promise<void> }>;
+}
+
+export interface Provider extends Block {
+  resources: Record<string, Resource>;
+  ephemerals: Record<string, Ephemeral>;
+}
+
+/** An update that failed part of the way, with the computed attributes that it reached. */
+export class PartialUpdate extends Error {
+  constructor(
+    message: string,
+    readonly computed: Values,
+  ) {
+    super(message);
+  }
+}

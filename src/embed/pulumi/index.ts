@@ -1,0 +1,8 @@
+export { handleProviderCall } from "./calls.js";
+export {
+  type DeepInput,
+  DroverAllocation,
+  type DroverAllocationArgs,
+  DroverFleet,
+  type DroverFleetArgs,
+} from "./resources.js";

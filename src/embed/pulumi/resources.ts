@@ -1,0 +1,46 @@
+import * as pulumi from "@pulumi/pulumi";
+import type { Vm } from "../../model/vm.js";
+import type { AllocationInputs } from "../resource/allocation.js";
+import type { FleetInputs } from "../resource/fleet.js";
+import { assertValid, checkForFunctions } from "../resource/inputs.js";
+import { thinProvider } from "./provider.js";
+
+/** `T`, with a promise or another resource's output allowed at any depth. */
+export type DeepInput<T> = pulumi.Input<T> | (T extends object ? { [Field in keyof T]: DeepInput<T[Field]> } : never);
+
+/** The inputs of a {@link DroverFleet}. They are saved as JSON, so health checks are probes and there are no hooks. */
+export type DroverFleetArgs = { [Field in keyof FleetInputs]: DeepInput<FleetInputs[Field]> };
+
+/** The inputs of a {@link DroverAllocation}. */
+export type DroverAllocationArgs = { [Field in keyof AllocationInputs]: DeepInput<AllocationInputs[Field]> };
+
+// One object for each kind, because Pulumi serialises each provider object once.
+const fleetProvider = thinProvider("fleet");
+const allocationProvider = thinProvider("allocation");
+
+function withOutputs(args: object, outputs: string[]): pulumi.Inputs {
+  assertValid(checkForFunctions(args));
+  return { ...Object.fromEntries(outputs.map((name) => [name, undefined])), ...args };
+}
+
+/** A whole fleet as one Pulumi resource. A VM that moved is no change; one that is missing or differs is. */
+export class DroverFleet extends pulumi.dynamic.Resource {
+  /** The VMs by key. */
+  declare readonly vms: pulumi.Output<Record<string, Vm>>;
+  /** What the last create or update had to say. A dynamic provider has no other way to show it. */
+  declare readonly warnings: pulumi.Output<string[]>;
+
+  constructor(name: string, args: DroverFleetArgs, options?: pulumi.CustomResourceOptions) {
+    super(fleetProvider, name, withOutputs(args, ["vms", "warnings"]), options, "drover", "Fleet");
+  }
+}
+
+/** One value from a pool, such as a VMID or an address for a VM that another provider makes. */
+export class DroverAllocation extends pulumi.dynamic.Resource {
+  /** It stays the same for as long as `pool` and `key` do. */
+  declare readonly value: pulumi.Output<string>;
+
+  constructor(name: string, args: DroverAllocationArgs, options?: pulumi.CustomResourceOptions) {
+    super(allocationProvider, name, withOutputs(args, ["value"]), options, "drover", "Allocation");
+  }
+}

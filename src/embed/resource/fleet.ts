@@ -1,0 +1,171 @@
+import { randomUUID } from "node:crypto";
+import * as z from "zod/mini";
+import { type Problem, ValidationError } from "../../base/errors.js";
+import { isPlainObject, sameJson } from "../../base/json.js";
+import { check, fields } from "../../base/schema.js";
+import type { Cluster } from "../../cluster/cluster.js";
+import { ApplyError, type Result } from "../../cluster/result.js";
+import { expandFleet } from "../../model/expand.js";
+import type { Fleet } from "../../model/fleet.js";
+import { fleetSchema } from "../../model/fleet-schema.js";
+import type { Vm } from "../../model/vm.js";
+import { assertLossAllowed } from "../../plan/approval.js";
+import type { Plan } from "../../plan/plan.js";
+import { type ClusterConfig, clusterConfigSchema } from "./config.js";
+import { assertValid, certainProblems, checkForFunctions, findUnknowns, UNKNOWN } from "./inputs.js";
+import {
+  assertReadable,
+  type Lifecycle,
+  type ResourceContext,
+  type ResourceState,
+  STATE_FORMAT,
+  toJson,
+} from "./lifecycle.js";
+import { withCluster } from "./open.js";
+
+/** What a fleet resource is given. */
+export interface FleetInputs {
+  cluster: ClusterConfig;
+  /** Its name cannot change. */
+  fleet: Fleet;
+  /** The keys whose data an update may destroy, or `true` for all. Deleting the resource needs no permission. */
+  allowDataLoss?: boolean | string[];
+  /** Whether deleting the resource also deletes the disks that are marked `keep`. */
+  deleteKeptDisks?: boolean;
+}
+
+/** What a host saves of a fleet resource. */
+export interface FleetState extends FleetInputs, ResourceState {
+  /** By key. */
+  vms: Record<string, Vm>;
+  /** `false` after a create or update that failed part of the way. The next diff then has changes. */
+  finished: boolean;
+}
+
+/** A create or update that failed part of the way. The host should save `state` and report the error. */
+export class UnfinishedError extends ApplyError {
+  override readonly name: string = "UnfinishedError";
+  readonly state: FleetState;
+
+  constructor(cause: ApplyError, state: FleetState) {
+    super(cause.code, cause.message, cause.result, { cause, vm: cause.vm, host: cause.host, step: cause.step });
+    this.state = state;
+  }
+}
+
+const inputsSchema = fields({
+  cluster: clusterConfigSchema,
+  fleet: z.looseObject({}),
+  allowDataLoss: z.optional(
+    z.union([z.boolean(), z.array(z.string())], { error: "Expected true, or a list of keys." }),
+  ),
+  deleteKeptDisks: z.optional(z.boolean()),
+});
+
+function checkInputs(inputs: unknown): Problem[] {
+  const functions = checkForFunctions(inputs);
+  if (functions.length > 0) return functions;
+  const { fleet }: { fleet?: unknown } = Object(inputs);
+  // Rules across VMs, such as that keys differ, have to wait until every value is known.
+  const isKnown = findUnknowns(fleet).length === 0;
+  const inFleet = isPlainObject(fleet) ? (isKnown ? expandFleet(fleet) : check(fleetSchema, fleet)).problems : [];
+  const problems = inFleet.map(({ path, message }) => ({ path: path ? `fleet.${path}` : "fleet", message }));
+  return certainProblems([...check(inputsSchema, inputs).problems, ...problems], findUnknowns(inputs));
+}
+
+const inputsOf = ({ cluster, fleet, allowDataLoss, deleteKeptDisks }: FleetInputs): FleetInputs =>
+  toJson({ cluster, fleet, allowDataLoss, deleteKeptDisks });
+
+const byKey = (vms: Vm[]): Record<string, Vm> => toJson(Object.fromEntries(vms.map((vm) => [vm.key, vm])));
+
+// As a replacement, a new name would delete every VM, and no host can make that wait for allowDataLoss.
+function assertSameFleet(state: FleetState, { fleet }: FleetInputs): void {
+  assertReadable(state);
+  if (findUnknowns(fleet.name ?? fleet).length > 0 || fleet.name === state.fleet.name) return;
+  const message = `The VMs belong to "${state.fleet.name}". Restore that name, or declare a second resource for a new fleet.`;
+  throw new ValidationError("The resource", [{ path: "fleet.name", message }]);
+}
+
+function passOnWarnings({ warnings, blocked }: Plan | Result, { warn }: ResourceContext): void {
+  for (const warning of warnings) warn?.(warning);
+  for (const { key, reason } of blocked) warn?.(`${key} is left as it is for now. ${reason}`);
+}
+
+async function apply(owner: string, inputs: FleetInputs, context: ResourceContext): Promise<FleetState> {
+  const { fleet, allowDataLoss } = inputs;
+  const stateOf = ({ vms }: Result, finished: boolean): FleetState => ({
+    ...inputsOf(inputs),
+    version: STATE_FORMAT,
+    owner,
+    vms: byKey(vms),
+    finished,
+  });
+  try {
+    const options = { owner, allowDataLoss: allowDataLoss || undefined, signal: context.signal };
+    const result = await withCluster(inputs.cluster, context, (cluster) => cluster.apply(fleet, options));
+    passOnWarnings(result, context);
+    // Failures within maxFailures do not reject, and still leave work for the next run.
+    const failures = result.steps.filter(({ outcome }) => outcome !== "done");
+    for (const { key, outcome, error } of failures) context.warn?.(`${key}: ${error?.message ?? outcome}`);
+    return stateOf(result, failures.length === 0);
+  } catch (error) {
+    throw error instanceof ApplyError ? new UnfinishedError(error, stateOf(error.result, false)) : error;
+  }
+}
+
+/** A store that is new at each run cannot name the VMs of a silent host, so the saved state does. */
+async function observe(cluster: Cluster, state: FleetState, signal?: AbortSignal): Promise<Record<string, Vm>> {
+  const seen = await cluster.vms({ fleet: state.fleet.name, owner: state.owner, signal });
+  const ids = new Set(seen.map(({ id }) => id));
+  const unseen = Object.values(state.vms).filter(({ id }) => !ids.has(id));
+  const mayExist = unseen.length > 0 && (await cluster.hosts({ signal })).some((host) => host.state !== "up");
+  return byKey(mayExist ? [...unseen.map((vm): Vm => ({ ...vm, state: "unknown" })), ...seen] : seen);
+}
+
+/** A whole fleet as one resource, so that its floors hold however many resources the host works on at once. */
+export const fleetResource: Lifecycle<FleetInputs, FleetState> = {
+  check: checkInputs,
+
+  async diff(state, inputs, context = {}) {
+    assertValid(checkInputs(inputs));
+    if (state) assertSameFleet(state, inputs);
+    if (findUnknowns(inputs).length > 0) return { changes: true, replaces: [] };
+    // Before the create there is no token, and what is planned must be as for one that no VM carries.
+    const options = { owner: state?.owner ?? UNKNOWN, signal: context.signal };
+    const plan = await withCluster(inputs.cluster, context, (cluster) => cluster.plan(inputs.fleet, options));
+    // `apply` would refuse too, but only after the host has shown a clean preview and changed other resources.
+    assertLossAllowed(plan, inputs.allowDataLoss);
+    passOnWarnings(plan, context);
+    const isSettled = state?.finished === true && sameJson(inputsOf(state), inputsOf(inputs));
+    return { changes: !isSettled || plan.steps.length > 0, replaces: [], plan };
+  },
+
+  async create(inputs, context = {}) {
+    assertValid(checkInputs(inputs), findUnknowns(inputs));
+    return apply(randomUUID(), inputs, context);
+  },
+
+  // It is never gone: a missing VM shows in the diff, and the owner token still guards kept disks and silent hosts.
+  async read(state, context = {}) {
+    assertReadable(state);
+    if (findUnknowns(state.cluster).length > 0) return state;
+    const vms = await withCluster(state.cluster, context, (cluster) => observe(cluster, state, context.signal));
+    return { ...state, vms };
+  },
+
+  async update(state, inputs, context = {}) {
+    assertValid(checkInputs(inputs), findUnknowns(inputs));
+    assertSameFleet(state, inputs);
+    return apply(state.owner, inputs, context);
+  },
+
+  async delete(state, context = {}) {
+    assertReadable(state);
+    const { owner, deleteKeptDisks } = state;
+    const result = await withCluster(state.cluster, context, (cluster) =>
+      cluster.destroy(state.fleet.name, { owner, deleteKeptDisks, signal: context.signal }),
+    );
+    passOnWarnings(result, context);
+    for (const { key, name, id } of result.keptDisks) context.warn?.(`The disk ${name} of ${key} was kept, as ${id}.`);
+  },
+};
