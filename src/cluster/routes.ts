@@ -12,8 +12,7 @@ export class Routes {
     if (via === undefined) return undefined;
     const key = canonicalJson({ via, ssh });
     const opening =
-      this.dialers.get(key) ??
-      import("../ssh/dialer.js").then(({ createDialer }) => createDialer({ via: [via].flat().join(","), ssh }));
+      this.dialers.get(key) ?? import("../ssh/dialer.js").then(({ createDialer }) => createDialer({ via, ssh }));
     this.dialers.set(key, opening);
     const dialer = await opening;
     return (host, port, signal) => dialer.dial(host, port, signal);

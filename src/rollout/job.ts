@@ -1,6 +1,14 @@
 import type { Clock } from "../base/clock.js";
 import type { DroverError } from "../base/errors.js";
-import type { HealthCheck, RolloutEvent, RolloutHook, RolloutPolicy } from "./policy.js";
+import type { HealthCheck, HookContext, RolloutEvent, RolloutHook, RolloutPolicy } from "./policy.js";
+
+export interface ChangeContext extends HookContext {
+  /**
+   * For a change that may have waited or retried: call it just before taking the item down. It judges the floor again
+   * if the last judgement is old, and throws if there is no room. Let that through, and the item is queued again.
+   */
+  assertRoom(): Promise<void>;
+}
 
 /** One run of the executor. Its caller has validated the policy and resolved the budget. */
 export interface RolloutJob<T> {
@@ -25,7 +33,7 @@ export interface RolloutJob<T> {
   usesHooks?: ((item: T) => boolean) | undefined;
   /** Records the intent, before `before`. It runs again if the item has to wait for the floor after that. */
   prepare?: RolloutHook<T> | undefined;
-  change: RolloutHook<T>;
+  change: (item: T, context: ChangeContext) => unknown;
   /** After the gate, before `after`. */
   confirm?: RolloutHook<T> | undefined;
   /** After `after`, for an item that is done. */

@@ -43,7 +43,7 @@ export const probeSchema = fields({
     }),
   ),
   tcp: z.optional(fields({ port })),
-  via: z.optional(z.union([name, z.array(name).check(z.minLength(1))])),
+  via: z.optional(name),
   ssh: z.optional(z.record(z.string(), z.unknown())),
   timeout: z.optional(positiveDuration),
 }).check(

@@ -37,8 +37,8 @@ export interface Probe {
   http?: HttpProbe;
   /** Passes when the port accepts a connection. */
   tcp?: { port: number };
-  /** The SSH host, or chain of hosts, to connect through. */
-  via?: string | string[];
+  /** The SSH host to connect through. */
+  via?: string;
   /** The options of `drover/ssh` for `via`. */
   ssh?: object;
   /** For one attempt. By default 5s. */
@@ -81,8 +81,8 @@ export interface RolloutPolicy<T> {
   order?: (a: T, b: T) => number | string | boolean | Promise<number | string | boolean>;
   /** Runs before an item is changed, such as to take it out of a load balancer. It may run more than once. */
   before?: RolloutHook<T>;
-  /** Runs once the item is healthy again, or has been deleted. It may run more than once. */
-  after?: RolloutHook<T>;
+  /** Runs once the item is healthy again, or is `gone`: deleted or stopped for good. It may run more than once. */
+  after?: (item: T, context: HookContext & { gone: boolean }) => unknown;
   /** Asked between batches. Anything but `true` stops the rollout. */
   approve?: (report: BatchReport<T>, context: HookContext) => boolean | Promise<boolean>;
 }

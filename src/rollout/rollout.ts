@@ -110,7 +110,7 @@ export async function rollout<T>(
     items,
     policy: options,
     health,
-    change,
+    change: (item, { signal }) => change(item, { signal }),
     revert,
     clock,
     signal,

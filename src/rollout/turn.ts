@@ -1,4 +1,4 @@
-import { throwIfAborted } from "../base/errors.js";
+import { DroverError, throwIfAborted } from "../base/errors.js";
 import { untilAborted } from "../base/wait.js";
 import type { Gate } from "./gate.js";
 import type { RolloutHook } from "./policy.js";
@@ -23,6 +23,8 @@ export async function takeTurn<T>(run: Run<T>, member: Member<T>, tools: TurnToo
   const staysDown = job.staysDown?.(item) ?? false;
   let drained = false;
   let revertible = false;
+  let judgedAt = job.clock.now();
+  let noRoom: DroverError | undefined;
 
   async function call(hook: RolloutHook<T> | undefined): Promise<void> {
     if (!hook) return;
@@ -30,8 +32,8 @@ export async function takeTurn<T>(run: Run<T>, member: Member<T>, tools: TurnToo
     await untilAborted(Promise.resolve(hook(item, { signal })), signal);
   }
 
-  async function rejoin(): Promise<void> {
-    await call(after);
+  async function rejoin(gone = false): Promise<void> {
+    await call(after && (() => after(item, { signal, gone })));
     drained = false;
   }
 
@@ -41,21 +43,45 @@ export async function takeTurn<T>(run: Run<T>, member: Member<T>, tools: TurnToo
     run.setAvailable(member, true);
   }
 
+  async function hasRoom(isStale = false): Promise<boolean> {
+    if (!member.disruptive || job.floor === 0) return true;
+    if (!isStale && job.clock.now() - judgedAt <= run.timings.intervalMs) return true;
+    const answer = await tools.recheck();
+    judgedAt = job.clock.now();
+    return answer;
+  }
+
+  async function assertRoom(): Promise<void> {
+    if (await hasRoom()) return;
+    noRoom = new DroverError("floor", "Too few members are available to take this one down.");
+    throw noRoom;
+  }
+
   async function getReady(): Promise<boolean> {
-    const admittedAt = job.clock.now();
     await call(job.prepare);
     if (run.stopped) return false;
     drained = before !== undefined;
     await call(before);
-    const isStale = before !== undefined || job.clock.now() - admittedAt > run.timings.intervalMs;
-    return !(member.disruptive && job.floor > 0 && isStale) || tools.recheck();
+    return hasRoom(before !== undefined);
   }
 
-  async function carryOut(): Promise<void> {
+  /** Whether the change was made. */
+  async function change(): Promise<boolean> {
     throwIfAborted(signal);
     member.outcome = { status: "unknown" };
     revertible = !staysDown;
-    await call(job.change);
+    try {
+      await call(() => job.change(item, { signal, assertRoom }));
+      return true;
+    } catch (error) {
+      if (!noRoom || error !== noRoom) throw error;
+      member.outcome = { status: "skipped" };
+      revertible = false;
+      return false;
+    }
+  }
+
+  async function finish(): Promise<void> {
     if (!staysDown) {
       await tools.gate(item, signal);
       run.emit({ type: "healthy", item });
@@ -64,7 +90,7 @@ export async function takeTurn<T>(run: Run<T>, member: Member<T>, tools: TurnToo
     revertible = false;
     await call(job.confirm);
     drained = after !== undefined;
-    await rejoin();
+    await rejoin(staysDown);
     await call(job.commit);
     member.outcome = { status: "done" };
     run.done++;
@@ -93,12 +119,12 @@ export async function takeTurn<T>(run: Run<T>, member: Member<T>, tools: TurnToo
     const isReady = await getReady();
     // Checked first, because the member may be in another runner's hands by now.
     if (!run.isActive()) return "ended";
-    if (!isReady || run.stopped) {
+    if (!isReady || run.stopped || !(await change())) {
       if (drained) await rejoin();
       member.withdrawn = false;
       return "deferred";
     }
-    await carryOut();
+    await finish();
     return staysDown ? "gone" : "ended";
   } catch (error) {
     if (!signal.aborted) await recover(error);

@@ -1,4 +1,5 @@
 export type { ConformanceCheck } from "./conformance-check.js";
+export { type CrashableRunner, crashableRunner, type RunnerParts } from "./crash.js";
 export { type DriverConformanceOptions, driverConformance, type WitnessedVm } from "./driver-conformance.js";
 export { memoryDriver } from "./memory-driver/memory-driver.js";
 export type {

@@ -8,6 +8,7 @@ import type { MarkedGuest } from "../../plan/standing.js";
 import { isAdoption, wantVm } from "../../plan/want.js";
 import type { ConvergeTask, Member } from "../../plan/work.js";
 import { claimsOf, type Guest, recordOf, uniqueClaims } from "../../plan/world.js";
+import type { ChangeContext } from "../../rollout/job.js";
 import { decide, fresh, vanished } from "../observe/members.js";
 import { toVm } from "../observe/views.js";
 import type { Session } from "../session.js";
@@ -115,7 +116,7 @@ export class Converge implements Handler {
     });
   }
 
-  async change(): Promise<void> {
+  async change(room: ChangeContext): Promise<void> {
     const { session, task } = this;
     const { have, vm } = task.recipe;
     // A disruptive change never queues: the floor was judged for now, and its rollout bounds how many run.
@@ -123,7 +124,7 @@ export class Converge implements Handler {
       ? (work: () => Promise<void>) => work()
       : session.runtime.limitOf(this.member.driver);
     await inTurn(() =>
-      have ? persist(session, async () => this.update(await fresh(session, this.member))) : this.create(),
+      have ? persist(session, async () => this.update(await fresh(session, this.member), room)) : this.create(),
     );
     if (vm.waitForAddressMs !== undefined && vm.state === "running" && !task.quiet)
       await this.awaitAddress(vm.waitForAddressMs);
@@ -154,7 +155,7 @@ export class Converge implements Handler {
     }
   }
 
-  private async update(have: MarkedGuest): Promise<void> {
+  private async update(have: MarkedGuest, room: ChangeContext): Promise<void> {
     const { session, member, task } = this;
     const planned = this.want();
     const { pending, heldOn, generation, notes } = have.mark;
@@ -171,6 +172,7 @@ export class Converge implements Handler {
         `${member.key} has changed since it was planned, and now needs more. Plan again.`,
       );
     if (diff.changes.length === 0) return;
+    if (isDisruptive(diff.downtime)) await room.assertRoom();
     await writeVm(session, member, "the change", (driver, context) => driver.converge(have, want, context));
   }
 

@@ -1,6 +1,7 @@
 import { DroverError, isDroverError, throwIfAborted } from "../../base/errors.js";
 import type { Mark } from "../../model/mark.js";
 import type { MigrateTask } from "../../plan/work.js";
+import type { ChangeContext } from "../../rollout/job.js";
 import { fresh } from "../observe/members.js";
 import { atRest, type Executing, type Handler, persist, recordSettled, remark, writeVm } from "./writes.js";
 
@@ -34,9 +35,10 @@ export function migrateHandler(executing: Executing, { member, to, disruptive }:
     await recordSettled(session, member, guest);
   }
 
-  async function move(target: string): Promise<void> {
+  async function move(target: string, room: ChangeContext): Promise<void> {
     const have = await fresh(session, member);
     if (have.host === target) return;
+    if (have.state === "running") await room.assertRoom();
     try {
       await writeVm(
         session,
@@ -79,8 +81,8 @@ export function migrateHandler(executing: Executing, { member, to, disruptive }:
         return { ...mark, heldOn, pending: { action: "migrate", ...mark.pending, from: host, to } };
       });
     },
-    async change() {
-      if (to !== undefined) await move(to);
+    async change(room) {
+      if (to !== undefined) await move(to, room);
       else await finishEarlier();
     },
     commit: close,

@@ -1,4 +1,5 @@
 import type { PowerTask } from "../../plan/work.js";
+import type { ChangeContext } from "../../rollout/job.js";
 import { fresh } from "../observe/members.js";
 import {
   atRest,
@@ -14,10 +15,11 @@ import {
 /** Restarts, stops or starts one VM as it is. */
 export function powerHandler(executing: Executing, { member, change }: PowerTask): Handler {
   const { session } = executing;
-  const power = (state: "running" | "stopped"): Promise<void> =>
+  const power = (state: "running" | "stopped", room?: ChangeContext): Promise<void> =>
     persist(session, async () => {
       const have = await fresh(session, member);
       if (have.state === state) return;
+      await room?.assertRoom();
       await writeVm(session, member, state === "running" ? "the start" : "the shutdown", (driver, context) =>
         driver.power(have, state, context),
       );
@@ -27,8 +29,8 @@ export function powerHandler(executing: Executing, { member, change }: PowerTask
     async prepare() {
       await markPending(executing, member, "restart");
     },
-    async change() {
-      if (change !== "start") await power("stopped");
+    async change(room) {
+      if (change !== "start") await power("stopped", room);
       if (change !== "stop") await power("running");
     },
     async commit() {

@@ -1,6 +1,7 @@
 import { DroverError } from "../../base/errors.js";
 import type { RemoveTask } from "../../plan/work.js";
 import { claimsOf, uniqueClaims } from "../../plan/world.js";
+import type { ChangeContext } from "../../rollout/job.js";
 import { decide } from "../observe/members.js";
 import { isVm } from "../observe/views.js";
 import { type Executing, type Handler, markPending, persist, release, saveRecord } from "./writes.js";
@@ -10,12 +11,13 @@ export function removeHandler(executing: Executing, { member, keep, disruptive }
   const { session } = executing;
   let claims = member.record?.claims ?? [];
 
-  async function removeOnce(): Promise<void> {
+  async function removeOnce(room: ChangeContext): Promise<void> {
     const standing = await decide(session, member);
     if (standing.status === "present" && !disruptive) {
       throw new DroverError("plan-changed", `${member.key} was gone when it was planned, and is back. Plan again.`);
     }
     const have = standing.status === "absent" ? standing.remnant : standing.guest;
+    if (have?.state === "running") await room.assertRoom();
     if (have?.mark) claims = uniqueClaims([...claims, ...claimsOf(have.mark)]);
     for (const copy of standing.status === "present" ? standing.stale : []) {
       await session.write(member, "the removal of a stale copy", async (driver, context) =>
@@ -40,10 +42,10 @@ export function removeHandler(executing: Executing, { member, keep, disruptive }
       claims = member.record?.claims ?? [];
       if (isVm(member)) await markPending(executing, member, "delete");
     },
-    change: () =>
+    change: (room) =>
       disruptive
-        ? persist(session, removeOnce)
-        : session.runtime.limitOf(member.driver)(() => persist(session, removeOnce)),
+        ? persist(session, () => removeOnce(room))
+        : session.runtime.limitOf(member.driver)(() => persist(session, () => removeOnce(room))),
     async commit() {
       await release(session, claims);
       await saveRecord(session, member, undefined);

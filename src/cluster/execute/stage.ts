@@ -124,7 +124,7 @@ export async function runStage(executing: Executing, stage: Stage, account: Acco
       if (item.task?.kind === "remove") item.lastView = viewOf(item);
       await item.handler?.prepare();
     },
-    change: ({ handler }) => handler?.change(),
+    change: ({ handler }, context) => handler?.change(context),
     confirm: ({ handler }) => handler?.confirm?.(),
     commit: ({ handler }) => handler?.commit(),
     async revert({ handler, task, member }) {

@@ -6,6 +6,7 @@ import type { Mark, PendingChange } from "../../model/mark.js";
 import type { MarkedGuest } from "../../plan/standing.js";
 import type { Member } from "../../plan/work.js";
 import { type Claim, claimsOf, type Guest, recordOf, type VmRecord } from "../../plan/world.js";
+import type { ChangeContext } from "../../rollout/job.js";
 import { fresh } from "../observe/members.js";
 import type { Session } from "../session.js";
 
@@ -22,7 +23,8 @@ export interface Executing {
 /** The parts of one task, in the order that a rollout calls them. */
 export interface Handler {
   prepare(): Promise<void>;
-  change(): Promise<void>;
+  /** It calls `assertRoom` just before it takes a running VM down, since it may have waited or retried. */
+  change(context: ChangeContext): Promise<void>;
   confirm?(): Promise<void>;
   commit(): Promise<void>;
   revert?(): Promise<void>;

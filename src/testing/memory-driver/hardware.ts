@@ -164,6 +164,7 @@ export class Hardware {
       host,
       state,
       healthy: state === "running" && machine.isBooted && !machine.isSick,
+      stale: machine.migratedAway ?? false,
       boots,
       cpus: build.cpus,
       memoryMiB: build.memoryMiB,

@@ -51,7 +51,7 @@ export function createOperations(hardware: Hardware): Operations {
 
   async function pass(duration: Duration | undefined, context: DriverContext): Promise<void> {
     const ms = parseDuration(duration ?? "0s");
-    if (ms > 0) await hardware.clock.sleep(ms, context.signal);
+    if (ms > 0) await context.clock.sleep(ms, context.signal);
   }
 
   async function shutDown(have: Found, context: DriverContext): Promise<Machine> {

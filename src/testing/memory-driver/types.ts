@@ -30,6 +30,8 @@ export interface TrueVm {
   state: "running" | "stopped";
   /** Whether it passes probes now. */
   healthy: boolean;
+  /** It is the stopped copy that a migration left behind. */
+  stale: boolean;
   /** How often it has been started. */
   boots: number;
   cpus: number;
