@@ -26,4 +26,6 @@ export type * from "./model/fleet.js";
 export type { Disk, Host, Vm, VmState } from "./model/vm.js";
 export { type FormatOptions, formatPlan } from "./plan/format.js";
 export type { Action, Blocked, Plan, PlannedRollout, Step } from "./plan/plan.js";
+export { type ClusterPictureOptions, formatCluster } from "./report/picture.js";
+export { type ReporterOptions, reportProgress } from "./report/reporter.js";
 export * from "./rollout/index.js";

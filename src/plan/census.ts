@@ -54,14 +54,6 @@ function surveyPlatform(census: Census, platform: Platform, world: World, { stat
   const unseen = recorded.filter(({ mark, id }) => evidenceOf(mark.uid, id).marked.length === 0);
   const silent = silencesOn(platform, new Set(unseen.map(({ host }) => host)), world.gone);
 
-  for (const uid of new Set([...ours, ...recorded].map(({ mark }) => mark.uid))) {
-    const record = records.get(uid);
-    const evidence = evidenceOf(uid, record?.id);
-    // The VM has passed to another fleet, which now answers for it.
-    if (evidence.marked.some((guest) => guest.mark.fleet !== census.fleet && !isCopy(guest))) continue;
-    census.byUid.set(uid, judge({ ...evidence, record, silent, traits: platform.traits, gone: world.gone }));
-  }
-
   const hasForeignHand = ours.some(
     (guest) =>
       !isCopy(guest) &&
@@ -70,6 +62,18 @@ function surveyPlatform(census: Census, platform: Platform, world: World, { stat
       guest.mark.generation > (records.get(guest.mark.uid)?.mark.generation ?? -1),
   );
   const isTrusted = state.wholeOn.includes(platform.name) && !hasForeignHand;
+  const liveKeys = new Set(ours.filter((guest) => !isCopy(guest)).map(({ mark }) => mark.key));
+
+  for (const uid of new Set([...ours, ...recorded].map(({ mark }) => mark.uid))) {
+    const record = records.get(uid);
+    const evidence = evidenceOf(uid, record?.id);
+    // The VM has passed to another fleet, which now answers for it.
+    if (evidence.marked.some((guest) => guest.mark.fleet !== census.fleet && !isCopy(guest))) continue;
+    // Without a record, clones are strangers if their original was deleted on purpose or its key has a new VM.
+    if (!record && evidence.marked.every((it) => isCopy(it) && (isTrusted || liveKeys.has(it.mark.key)))) continue;
+    census.byUid.set(uid, judge({ ...evidence, record, silent, traits: platform.traits, gone: world.gone }));
+  }
+
   if (isTrusted) census.trustedOn.push(platform.name);
   if (silent.length === 0) census.wholeOn.push(platform.name);
   else if (!isTrusted) {

@@ -124,8 +124,9 @@ function explainAbsence({ marked, sameId, remnant, record, silent, gone }: Evide
     }
   }
   if (silent.length > 0) return { status: "unknown", reason: `It is seen nowhere, and ${describeSilence(silent)}.` };
-  if (marked.length > 0) {
-    const reason = `The VM is missing, but a copy of its mark is on ${describeCopies(marked)}. ${RESOLVE}`;
+  if (marked.length > 0 && record?.mark.pending?.action !== "delete") {
+    const remedy = "Make it the real VM with cluster.resolve(), or a stranger with cluster.disown().";
+    const reason = `The VM is missing, but a copy of its mark is on ${describeCopies(marked)}. ${remedy}`;
     return { status: "conflict", reason, copies: marked };
   }
   const lostHost = record?.host != null && gone.has(record.host) ? record.host : undefined;

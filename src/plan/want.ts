@@ -51,6 +51,8 @@ function valuesOf(recipe: Recipe, nic: DesiredNic, index: number, allocated: str
   const pool = nic.pool ?? (nic.address && poolOf(nic.address, pools));
   if (pool === undefined) return { mac, address: nic.address };
   const prior = previous?.nics[index];
+  // Without a VM the address may have been freed, so the pool is asked again. It gives the same one if it was not.
+  if (!have && nic.address === undefined && prior?.pool === pool) return { ...prior, mac, address: allocated };
   if (prior?.pool === pool && prior.address !== undefined && prior.address === (nic.address ?? prior.address)) {
     return { ...prior, mac };
   }
@@ -64,7 +66,8 @@ function valuesOf(recipe: Recipe, nic: DesiredNic, index: number, allocated: str
 /** An adopted VM that declares no interfaces still holds the pool addresses that it uses. */
 function inheritedNics(recipe: Recipe): MarkNic[] {
   const { uid, previous, have, pools } = recipe;
-  if (previous || !have) return previous?.nics ?? [];
+  if (!have) return [];
+  if (previous) return previous.nics;
   return have.nics.map(({ mac, addresses }) => {
     const address = addresses.find((it) => poolOf(it, pools));
     return address ? { mac, address, pool: poolOf(address, pools), claim: `${uid}/${address}` } : { mac };

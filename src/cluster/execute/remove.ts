@@ -1,6 +1,6 @@
 import { DroverError } from "../../base/errors.js";
 import type { RemoveTask } from "../../plan/work.js";
-import { claimsOf, uniqueClaims } from "../../plan/world.js";
+import { claimsOf, recordOf, uniqueClaims } from "../../plan/world.js";
 import type { ChangeContext } from "../../rollout/job.js";
 import { decide } from "../observe/members.js";
 import { isVm } from "../observe/views.js";
@@ -40,7 +40,9 @@ export function removeHandler(executing: Executing, { member, keep, disruptive }
   return {
     async prepare() {
       claims = member.record?.claims ?? [];
-      if (isVm(member)) await markPending(executing, member, "delete");
+      if (!isVm(member)) return;
+      const guest = await markPending(executing, member, "delete");
+      if (guest.mark) await saveRecord(session, member, recordOf(guest, guest.mark, claims));
     },
     change: (room) =>
       disruptive

@@ -5,7 +5,7 @@ import { suggest } from "../../base/text.js";
 import type { Mark } from "../../model/mark.js";
 import type { Vm } from "../../model/vm.js";
 import type { Census } from "../../plan/census.js";
-import { describeCopies, type Standing } from "../../plan/standing.js";
+import { describeCopies, isCopy, isMarked, type Standing } from "../../plan/standing.js";
 import { type Member, memberOf, recordedMember } from "../../plan/work.js";
 import { type Guest, recordOf } from "../../plan/world.js";
 import { syncStore } from "../execute/sync.js";
@@ -52,6 +52,10 @@ export async function disown(runtime: Runtime, fleet: string, key: string, optio
   checkOptions("disown", options);
   return withKey(runtime, { fleet, key }, options.signal, async (session, standing) => {
     const { record } = standing;
+    const clones = standing.status === "conflict" ? standing.copies.filter(isMarked).filter(isCopy) : [];
+    for (const clone of clones) await unmark(session, memberOf(clone, undefined), clone);
+    if (clones[0]) return toVm(memberOf(clones[0], undefined));
+
     const guest =
       standing.status === "present" ? standing.guest : standing.status === "conflict" ? standing.unmarked : undefined;
     const mark = guest?.mark ?? record?.mark;
