@@ -20,8 +20,11 @@ export interface Driver<Detail = unknown, Resolved = unknown> {
   readonly name: string;
   readonly traits: DriverTraits;
 
-  /** Lists every host and guest. What does not answer goes in `silent`; wrong credentials throw. */
-  observe(context: DriverContext): Promise<Inventory<Detail>>;
+  /**
+   * Lists every host and guest. What does not answer goes in `silent`; wrong credentials throw. With
+   * `addresses: false`, a driver may leave out the addresses of marked guests that would cost a request each.
+   */
+  observe(context: DriverContext, scope?: { addresses?: boolean }): Promise<Inventory<Detail>>;
 
   /**
    * Takes a fresh look at some VMs, wherever they are: each guest with one of these ids, any with one of these uids

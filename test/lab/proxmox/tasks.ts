@@ -1,6 +1,7 @@
 import { messageOf } from "../../../src/base/errors.js";
 import { linkSignals } from "../../../src/base/wait.js";
 import type { Settings } from "./state.js";
+import { Failure } from "./syntax.js";
 
 export interface Task {
   upid: string;
@@ -25,6 +26,11 @@ export interface Worker {
 }
 
 const hex = (value: number): string => value.toString(16).toUpperCase().padStart(8, "0");
+
+function describe(error: unknown): string {
+  if (!(error instanceof Failure && error.errors)) return messageOf(error);
+  return [error.status, error.message, ...Object.entries(error.errors).map((fault) => fault.join(": "))].join(" ");
+}
 
 export class Tasks {
   readonly all = new Map<string, Task>();
@@ -76,7 +82,7 @@ export class Tasks {
         task.exitstatus = task.warnings ? `WARNINGS: ${task.warnings}` : "OK";
         task.log.push(`TASK ${task.exitstatus}`);
       } catch (error) {
-        task.exitstatus = error instanceof Killed ? "unexpected status" : messageOf(error);
+        task.exitstatus = error instanceof Killed ? "unexpected status" : describe(error);
         task.log.push(`TASK ERROR: ${task.exitstatus}`);
       }
       this.changed();

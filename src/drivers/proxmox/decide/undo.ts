@@ -1,0 +1,18 @@
+import { isDriveSlot } from "../read/config.js";
+import type { Guest } from "../read/guest.js";
+import { notesOf, type Undo, undoOf } from "../read/notes.js";
+import type { Edits } from "./edits.js";
+
+const LONGEST_UNDO = 700;
+
+/** The way back from `edits`, as a note. Where there already is one, the older values stay. */
+export function undoFor(guest: Guest, edits: Edits): string {
+  const undo: Undo = undoOf(notesOf(guest.mark)) ?? { keys: {}, running: guest.state !== "stopped" };
+  for (const key of Object.keys(edits)) {
+    if (key in undo.keys || isDriveSlot(key)) continue;
+    const keys = { ...undo.keys, [key]: guest.config[key] ?? null };
+    if (/^(cipassword|args|sshkeys)$/.test(key) || JSON.stringify(keys).length > LONGEST_UNDO) undo.partial = true;
+    else undo.keys = keys;
+  }
+  return JSON.stringify(undo);
+}

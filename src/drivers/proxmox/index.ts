@@ -1,0 +1,3 @@
+export type { ProxmoxVmOptions } from "./decide/vm-options.js";
+export { proxmox } from "./driver.js";
+export type { ProxmoxOptions } from "./options.js";

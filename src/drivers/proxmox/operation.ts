@@ -1,0 +1,84 @@
+import type { LimitFunction } from "p-limit";
+import { DroverError, isDroverError } from "../../base/errors.js";
+import { retry } from "../../base/retry.js";
+import { formatDuration } from "../../base/units.js";
+import type { DriverContext } from "../driver.js";
+import type { Api } from "./api/client.js";
+import { isSilence, refusal } from "./api/errors.js";
+import type { Transport } from "./api/transport.js";
+import type { Settings } from "./options.js";
+
+/** What one driver remembers between calls. None of it is needed after a crash. */
+export interface Memory {
+  /** Nodes that were slow to fail, so that a lookup does not wait for them again at once. */
+  silent: Map<string, { until: number; reason: string }>;
+  cloneQueues: Map<string, LimitFunction>;
+  /** VMIDs that scratch copies are about to take. */
+  scratchIds: Set<number>;
+}
+
+/** All that one call of the driver works with. */
+export interface Operation {
+  api: Api;
+  context: DriverContext;
+  settings: Settings;
+  memory: Memory;
+  transport: Pick<Transport, "endpointCount" | "turn" | "leave">;
+}
+
+/** Asks `look` until it gives a value: often at first, since most tasks are short, then every two seconds. */
+export async function poll<T>({ context }: Operation, look: (waitedMs: number) => Promise<T | undefined>): Promise<T> {
+  const { clock, signal } = context;
+  const since = clock.now();
+  for (;;) {
+    const seen = await look(clock.now() - since);
+    if (seen !== undefined) return seen;
+    await clock.sleep(Math.min(2000, Math.max(10, (clock.now() - since) / 4)), signal);
+  }
+}
+
+export function timedOut({ settings }: Operation, what: string, outcomeUnknown = false): DroverError {
+  return new DroverError("timeout", `Timed out after ${formatDuration(settings.waitMs)} waiting for ${what}`, {
+    outcomeUnknown,
+  });
+}
+
+/** Repeats work that lost a lock or a compare-and-swap. The pauses differ, so that two runners fall out of step. */
+export function despiteContention<T>({ context }: Operation, work: () => Promise<T>): Promise<T> {
+  const shouldRetry = (error: unknown): boolean => isDroverError(error, "busy") && error.retryable;
+  const { clock, signal } = context;
+  return retry({ clock, signal, shouldRetry, attempts: 12, firstDelayMs: 25 + Math.random() * 50 }, work);
+}
+
+const PATIENCE_WITH_SILENCE_MS = 30_000;
+
+async function exitStatusOf(operation: Operation, upid: string): Promise<string> {
+  let heardAtMs = 0;
+  try {
+    return await poll(operation, async (waitedMs) => {
+      try {
+        const { status, exitstatus } = await operation.api.task(upid);
+        heardAtMs = waitedMs;
+        return status === "running" ? undefined : (exitstatus ?? "unexpected status");
+      } catch (error) {
+        if (!isSilence(error) || waitedMs - heardAtMs > PATIENCE_WITH_SILENCE_MS) throw error;
+      }
+    });
+  } catch (error) {
+    if (!isDroverError(error)) throw error;
+    const message = `${error.message} The task ${upid} may still be running.`;
+    throw new DroverError(error.code, message, { cause: error.cause, outcomeUnknown: true });
+  }
+}
+
+/** Follows a task to its end, on whichever endpoint answers, and throws if it failed. */
+export async function follow(operation: Operation, upid: string | undefined): Promise<void> {
+  if (upid === undefined) return;
+  const status = await exitStatusOf(operation, upid);
+  if (status === "OK" || status.startsWith("WARNINGS:")) return;
+  // These exit statuses say nothing: the cause is in the log.
+  const log = /^migration (aborted|problems)/.test(status) ? await operation.api.taskLog(upid).catch(() => []) : [];
+  const causes = log.flatMap(({ t }) => (t && /ERROR|can't/.test(t) && !t.startsWith("TASK") ? [t] : []));
+  const [, node, , , , type, id] = upid.split(":");
+  throw refusal(`The task ${type} ${id} on ${node}`, [status, ...causes.slice(-3)].join("; "));
+}
