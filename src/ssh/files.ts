@@ -1,4 +1,4 @@
-import { readFile } from "node:fs/promises";
+import { appendFile, mkdir, readFile } from "node:fs/promises";
 import { homedir, userInfo } from "node:os";
 import { dirname, join } from "node:path";
 import { DroverError, messageOf } from "../base/errors.js";
@@ -29,6 +29,12 @@ export async function readNamedFile(path: string, option: string): Promise<strin
   const text = await readText(path);
   if (text !== undefined) return text;
   throw new DroverError("invalid-input", `There is no file ${path}. Correct the SSH option ${option}.`);
+}
+
+/** Makes a file's folder, and ends its last line if that is open. */
+export async function readyForAppending(path: string): Promise<void> {
+  await mkdir(dirname(path), { recursive: true, mode: 0o700 });
+  if (/[^\n]$/.test((await readText(path)) ?? "")) await appendFile(path, "\n");
 }
 
 export function localUser(): string {

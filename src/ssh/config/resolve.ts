@@ -31,37 +31,39 @@ class Reader {
     if (configFile === false) return;
     if (configFile !== undefined) {
       const path = expandHome(configFile);
-      return this.#read(await readNamedFile(path, "configFile"), path, userSshFile(""), 0);
+      return this.#read(await readNamedFile(path, "configFile"), path, userSshFile(""));
     }
     const [own, system] = [userSshFile("config"), systemSshFile("ssh_config")];
-    await this.#read(await readOwnFile(own), own, userSshFile(""), 0);
-    await this.#read((await readText(system)) ?? "", system, systemSshFile(""), 0);
+    await this.#read(await readOwnFile(own), own, userSshFile(""));
+    await this.#read((await readText(system)) ?? "", system, systemSshFile(""));
   }
 
-  async #read(text: string, file: string, base: string, depth: number): Promise<void> {
+  /** A file included from a block that does not apply sets nothing, yet its `Match final` asks for a second reading. */
+  async #read(text: string, file: string, base: string, depth = 0, applies = true): Promise<void> {
     const { settings } = this;
-    let active = true;
+    let active = applies;
     for (const directive of readDirectives(text, file)) {
       if (directive.keyword === "host") {
-        active = matchesList(settings.isFinal ? settings.hostName : settings.destination.host, directive.words);
+        active =
+          applies && matchesList(settings.isFinal ? settings.hostName : settings.destination.host, directive.words);
       } else if (directive.keyword === "match") {
         this.wantsFinalPass ||= readCriteria(directive).some(({ name }) => name === "final");
-        active = await matches(directive, settings, this.signal);
-      } else if (active && directive.keyword === "include") {
-        await this.#include(directive, base, depth + 1);
+        active = applies && (await matches(directive, settings, this.signal));
+      } else if (directive.keyword === "include") {
+        await this.#include(directive, base, depth + 1, active);
       } else if (active) {
         settings.add(directive);
       }
     }
   }
 
-  async #include(directive: Directive, base: string, depth: number): Promise<void> {
+  async #include(directive: Directive, base: string, depth: number, applies: boolean): Promise<void> {
     if (depth > DEEPEST_INCLUDE) {
       throw configError([{ path: directive.where, message: "Include is nested too deeply. Look for a loop." }]);
     }
     for (const pattern of directive.words) {
       for (const path of await expandInclude(this.settings.expandPath(pattern, directive), base)) {
-        await this.#read(await readOwnFile(path), path, base, depth);
+        await this.#read(await readOwnFile(path), path, base, depth, applies);
       }
     }
   }

@@ -15,7 +15,9 @@ export class Settings {
 
   add(directive: Directive): void {
     const { keyword, words } = directive;
-    if (keyword.match(/^proxy(jump|command)$/) && (this.get("proxyjump") || this.get("proxycommand"))) return;
+    // The first of these two wins, except that `ProxyJump none` leaves room for a ProxyCommand.
+    if (keyword === "proxyjump" && this.get("proxycommand")) return;
+    if (keyword === "proxycommand" && this.given("proxyjump")) return;
     const earlier = this.all(keyword);
     const isNew = REPEATABLE.has(keyword) ? earlier.every((other) => other.words[0] !== words[0]) : !earlier[0];
     if (isNew) this.#directives.set(keyword, [...earlier, directive]);

@@ -9,6 +9,7 @@ import { formatDuration, parseDuration } from "../../base/units.js";
 import { untilAborted, withDeadline } from "../../base/wait.js";
 import { type Destination, formatTarget } from "../destination.js";
 import { clause, labelOf } from "../errors.js";
+import { expandHome, readyForAppending } from "../files.js";
 import type { Connect, Link } from "../link.js";
 import { DEFAULT_CONNECT_TIMEOUT_MS, DEFAULT_KEEPALIVE_INTERVAL_MS, type SshOptions } from "../options.js";
 import { startProgram } from "../shell.js";
@@ -30,7 +31,7 @@ interface Attempt {
 /** What `ssh -G` makes of the configuration. */
 async function askSettings({ args, env }: Invocation, attempt: Attempt): Promise<Map<string, string>> {
   const { destination, options, folder, signal } = attempt;
-  const { child, stop } = startProgram("ssh", ["-G", ...args], ["ignore", "pipe", "pipe"], env);
+  const { child, stop } = startProgram("ssh", ["-G", "-N", ...args], ["ignore", "pipe", "pipe"], env);
   const [output, complaints]: [string[], string[]] = [[], []];
   child.stdout?.setEncoding("utf8").on("data", (text: string) => output.push(text));
   child.stderr?.setEncoding("utf8").on("data", (text: string) => complaints.push(text));
@@ -51,6 +52,14 @@ async function askSettings({ args, env }: Invocation, attempt: Attempt): Promise
     throw new DroverError("invalid-input", message, { host: destination.host });
   }
   return new Map([...output.join("").matchAll(/^(\S+) (.*)$/gm)].map(([, key = "", value = ""]) => [key, value]));
+}
+
+/** `ssh` makes no folder for a new key, and before 9.3 it joins the key to an unfinished last line, which spoils both. */
+async function prepareKnownHosts(settings: Map<string, string>, { knownHostsFile }: SshOptions): Promise<void> {
+  if (!["accept-new", "false"].includes(settings.get("stricthostkeychecking") ?? "")) return;
+  const file = knownHostsFile ?? settings.get("userknownhostsfile")?.split(" ")[0] ?? "none";
+  // If this fails so will ssh, whose complaint names the key.
+  if (file !== "none") await readyForAppending(expandHome(file)).catch(() => {});
 }
 
 function tryConnect(path: string): Promise<Socket | undefined> {
@@ -91,6 +100,7 @@ async function connectIn(attempt: Attempt): Promise<Link> {
     label: labelOf(destination.host, `${settings.get("user")}@${address}`, undefined),
   };
 
+  await prepareKnownHosts(settings, options);
   const path = join(folder, "control");
   const args = ["-N", "-S", path, "-o", "ControlMaster yes"];
   if (settings.get("forkafterauthentication") === "yes") args.push("-o", "ForkAfterAuthentication no");

@@ -1,18 +1,20 @@
 import type { Socket } from "node:net";
 import type { DroverError } from "../../base/errors.js";
 import { linkSignals, untilAborted } from "../../base/wait.js";
+import { Acknowledger } from "../acknowledger.js";
 import { linkLost, type Named, type Request, released } from "../errors.js";
 import { atMost, FAREWELL_MS, type Link, reasonOf } from "../link.js";
 import type { SshStream } from "../stream.js";
 import { type Carrier, MuxChannel } from "./channel.js";
 import type { Master } from "./master.js";
-import { type Field, packet, startProxy } from "./mux.js";
+import { type Field, Message, packet, startProxy } from "./mux.js";
 
 /** A connection that the system's `ssh` holds, used through its control socket. */
 export class OpenSshLink implements Link, Carrier {
   readonly ready: Promise<void>;
   readonly #ended = linkSignals();
   readonly #channels = new Map<number, MuxChannel>();
+  readonly #acknowledger = new Acknowledger(() => this.send(Message.ignore, [""]));
   #lastId = 0;
   #onForget: () => void = () => {};
 
@@ -26,6 +28,7 @@ export class OpenSshLink implements Link, Carrier {
       startProxy(socket, resolve, (type, fields) => this.#channels.get(fields.uint32())?.receive(type, fields)),
     );
     this.ready = untilAborted(greeted, this.ended);
+    socket.prependListener("data", (chunk: Buffer) => this.#lastId > 0 && this.#acknowledger.heard(chunk.length));
     socket.on("error", () => {});
     socket.on("close", async () => {
       this.#onForget();
@@ -41,6 +44,7 @@ export class OpenSshLink implements Link, Carrier {
   }
 
   send(type: number, fields: Field[]): void {
+    this.#acknowledger.spoke();
     if (this.socket.writable) this.socket.write(packet(type, fields));
   }
 

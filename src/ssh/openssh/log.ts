@@ -1,6 +1,7 @@
 import type { DroverError } from "../../base/errors.js";
 import type { Destination } from "../destination.js";
 import { authFailed, clause, labelOf, type Named, unreachable } from "../errors.js";
+import type { KeyDescription } from "../trust/keys.js";
 import { hostKeyError, type Refusal } from "../trust/refusal.js";
 
 /** What the script that checks pins prints on a mismatch. */
@@ -20,7 +21,7 @@ export class Log {
   #words: string[] = [];
   #partial = "";
   #address: string | undefined;
-  #key: { type: string; fingerprint: string } | undefined;
+  #key: KeyDescription | undefined;
   #waved: ((destination: Destination) => DroverError | undefined) | undefined;
 
   add(text: string): void {
@@ -30,7 +31,7 @@ export class Log {
   }
 
   #take(line: string): void {
-    const jump = /^debug1: Setting implicit ProxyCommand from ProxyJump: .* (\S+)$/.exec(line)?.[1];
+    const jump = /^debug1: Executing proxy command: .* -F \S+\/drover-ssh-\S+ .*-W \S+ (\S+)$/.exec(line)?.[1];
     const [, address, user] = /^debug1: Authenticating to (\S+) as '(.*)'$/.exec(line) ?? [];
     const [, type, fingerprint] = /^debug1: Server host (?:key|certificate): (\S+) (SHA256:[\w+/]+)/.exec(line) ?? [];
     if (jump) this.#jumps.unshift(jump);
@@ -60,6 +61,8 @@ export class Log {
     const text = this.#words.join("\n");
     if (text.includes(PIN_MISMATCH)) return { kind: "unpinned" };
     if (/REVOKED HOST KEY|revoked by file/.test(text)) return { kind: "revoked" };
+    const unwritable = /Failed to add the host to the list of known hosts \((.*)\)/.exec(text)?.[1];
+    if (unwritable) return { kind: "unrecordable", why: `ssh cannot write to ${unwritable}` };
     const [, file, line] = /^Offending \S+ key in (.*):(\d+)$/m.exec(text) ?? [];
     if (file && text.includes("IDENTIFICATION HAS CHANGED")) {
       const [, host = "", port] = /@([^@]*):(\d+)$/.exec(this.#address ?? "") ?? [];
@@ -74,7 +77,7 @@ export class Log {
     return clause(this.#words.slice(-3).join("\n"));
   }
 
-  /** A changed or revoked key that `StrictHostKeyChecking no` let through, which Drover refuses all the same. */
+  /** A key that `ssh` let through with a warning, as it does under `StrictHostKeyChecking no`. Drover refuses it. */
   wavedThrough(destination: Destination): DroverError | undefined {
     return this.#waved?.(destination);
   }

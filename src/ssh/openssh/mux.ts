@@ -5,6 +5,7 @@
 import type { Socket } from "node:net";
 
 export const Message = {
+  ignore: 2,
   open: 90,
   opened: 91,
   openFailed: 92,

@@ -4,7 +4,7 @@ import { DroverError } from "../../base/errors.js";
 import { untilAborted } from "../../base/wait.js";
 import type { Hop } from "../config/route.js";
 import { clause, USE_OPENSSH, unreachable } from "../errors.js";
-import { fingerprintOf, typeOf } from "../trust/keys.js";
+import { describeKey } from "../trust/keys.js";
 import { expectedTypes, judgeKey, recordKey, type Trust } from "../trust/policy.js";
 import { hostKeyError } from "../trust/refusal.js";
 import { chooseAlgorithms } from "./algorithms.js";
@@ -43,7 +43,7 @@ export async function shakeHands(handshake: Handshake, signal: AbortSignal): Pro
       if (accepted) return accepted.equals(key);
       const verdict = judgeKey(trust, key);
       if (typeof verdict !== "string") {
-        reject(hostKeyError(hop, { type: typeOf(key), fingerprint: fingerprintOf(key) }, verdict));
+        reject(hostKeyError(hop, describeKey(key), verdict));
         return false;
       }
       [accepted, isNew] = [Buffer.from(key), verdict === "new"];

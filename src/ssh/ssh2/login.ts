@@ -93,7 +93,7 @@ export class Login {
     const signs = {
       "a certificate": settings.given("certificatefile") || this.identities.some((key) => key.hasCertificate),
       "a hardware key": settings.given("pkcs11provider") || this.identities.some((key) => isHardwareKey(key.publicKey)),
-      Kerberos: this.#serverAllows.some((method) => method.startsWith("gssapi")),
+      "a server that offers Kerberos": this.#serverAllows.some((method) => method.startsWith("gssapi")),
     };
     return Object.entries(signs).flatMap(([what, seen]) => (seen ? [what] : []));
   }
@@ -106,9 +106,11 @@ export class Login {
       this.#tried.length > 0 ? `Tried: ${this.#tried.join(", ")}.` : "There was nothing to try.",
       this.#skipped.length > 0 && `Not usable: ${this.#skipped.join(", ")}.`,
       `It allows: ${this.#serverAllows.join(", ").replace(/[^\w@., -]/g, "")}.`,
+      "Check the user and the SSH options keys, agent and password.",
       beyond.length > 0
-        ? `This set-up has ${beyond.join(" and ")}, which the ssh2 transport cannot use. ${USE_OPENSSH}`
-        : `Check the user and the SSH options keys, agent and password. Does ssh log in by a certificate, a hardware key or Kerberos? ${USE_OPENSSH}`,
+        ? `This set-up has ${beyond.join(" and ")}, which the ssh2 transport cannot use.`
+        : "Does your ssh log in by a certificate, a hardware key or Kerberos?",
+      USE_OPENSSH,
     ];
     return authFailed(this.hop, sentences.filter(Boolean).join(" "));
   }

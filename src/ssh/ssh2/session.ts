@@ -3,6 +3,7 @@ import ssh2, { type Client, type ClientChannel } from "ssh2";
 import type { DroverError } from "../../base/errors.js";
 import { formatDuration } from "../../base/units.js";
 import { linkSignals, untilAborted } from "../../base/wait.js";
+import { Acknowledger } from "../acknowledger.js";
 import type { Hop } from "../config/route.js";
 import { linkLost, RefusedError, type Request, released } from "../errors.js";
 import { atMost, FAREWELL_MS, type Link, reasonOf } from "../link.js";
@@ -17,6 +18,9 @@ export class Session implements Link {
   readonly #socketClosed: Promise<void>;
   #watchdog: NodeJS.Timeout | undefined;
   #isCorked = false;
+  #isOpenSsh = false;
+  // ssh2 cannot send SSH_MSG_IGNORE. Cancelling a forward that was never made does as little, and draws no reply.
+  readonly #acknowledger = new Acknowledger(() => this.#isUp && this.client.unforwardIn("localhost", 0));
 
   constructor(
     readonly hop: Hop,
@@ -25,6 +29,9 @@ export class Session implements Link {
   ) {
     this.#socketClosed = new Promise((resolve) => socket.once("close", resolve));
     socket.on("error", () => {});
+    socket.once("data", (greeting: Buffer) => {
+      this.#isOpenSsh = greeting.includes("-OpenSSH_");
+    });
   }
 
   get timeoutMs(): number {
@@ -33,6 +40,11 @@ export class Session implements Link {
 
   get ended(): AbortSignal {
     return this.#ended.signal;
+  }
+
+  /** After the socket has ended, ssh2 throws at any attempt to send. */
+  get #isUp(): boolean {
+    return this.socket.writable && this.socket.readable;
   }
 
   /** Starts to watch for the loss of the link, once logged in. */
@@ -46,7 +58,7 @@ export class Session implements Link {
     socket.prependListener("close", () => lose("it was closed"));
     client.on("error", (error) => lose(error.message, error));
     client.on("end", () => lose("the server closed it"));
-    if (!socket.writable) lose("it was closed");
+    if (!this.#isUp) lose("it was closed");
     if (this.ended.aborted) return;
 
     // Counting ticks, not time, so that a stall of this process is not taken for a dead link.
@@ -55,7 +67,8 @@ export class Session implements Link {
       if (++silentTicks <= hop.keepaliveCount) return;
       lose(`keepalives went unanswered for ${formatDuration(silentTicks * hop.keepaliveIntervalMs)}`);
     }, hop.keepaliveIntervalMs);
-    socket.on("data", () => {
+    socket.prependListener("data", (chunk: Buffer) => {
+      if (this.#isOpenSsh) this.#acknowledger.heard(chunk.length);
       silentTicks = 0;
       if (!this.ended.aborted) this.#watchdog?.refresh();
     });
@@ -69,7 +82,7 @@ export class Session implements Link {
         else reject(new RefusedError(this.hop, request, error.reason, error.message.replace(/^\(SSH\).*?:/, "")));
       };
       if (this.ended.aborted) return;
-      if (!this.socket.writable) reject(linkLost(this.hop, "the server closed it"));
+      if (!this.#isUp) reject(linkLost(this.hop, "the server closed it"));
       else if ("command" in request) this.client.exec(request.command, done);
       else if ("path" in request) this.client.openssh_forwardOutStreamLocal(request.path, done);
       else this.client.forwardOut("127.0.0.1", 0, request.host, request.port, done);
@@ -109,19 +122,18 @@ export class Session implements Link {
   }
 
   #adopt(channel: ClientChannel, isCommand: boolean): SshStream {
-    // After the socket has gone, ssh2 throws at any attempt to send.
-    const isUp = (): boolean => this.socket.writable;
     const stream = new SshStream({
       write: (chunk, done) => {
         this.#batchWrites();
-        if (isUp() && channel.writable) channel.write(chunk, done);
+        this.#acknowledger.spoke();
+        if (this.#isUp && channel.writable) channel.write(chunk, done);
         else done();
       },
-      end: () => isUp() && channel.end(),
-      resume: () => isUp() && channel.resume(),
+      end: () => this.#isUp && channel.end(),
+      resume: () => this.#isUp && channel.resume(),
       close: () => {
         this.#streams.delete(stream);
-        if (isUp()) channel.resume().close();
+        if (this.#isUp) channel.resume().close();
       },
     });
     this.#streams.add(stream);

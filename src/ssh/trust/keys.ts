@@ -16,6 +16,13 @@ export function typeOf(key: Buffer): string {
   return key.length < 4 ? "" : key.toString("latin1", 4, 4 + key.readUInt32BE(0));
 }
 
+export interface KeyDescription {
+  type: string;
+  fingerprint: string;
+}
+
+export const describeKey = (key: Buffer): KeyDescription => ({ type: typeOf(key), fingerprint: fingerprintOf(key) });
+
 /** Reads `type base64 [comment]` into wire format. */
 export function readPublicKey(text: string): Buffer | undefined {
   const [type, base64 = ""] = text.trim().split(/\s+/, 2);
@@ -27,7 +34,7 @@ export function readPin(text: string): Pin | undefined {
   const fingerprint = /^(SHA256:[A-Za-z0-9+/]{43})=?$/.exec(text.trim())?.[1];
   if (fingerprint) return { fingerprint };
   const key = readPublicKey(text);
-  return key && { fingerprint: fingerprintOf(key), type: typeOf(key) };
+  return key && describeKey(key);
 }
 
 type Pins = string | string[];

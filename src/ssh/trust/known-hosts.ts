@@ -1,6 +1,6 @@
 import { createHmac, randomBytes } from "node:crypto";
 import { matchesHostList } from "../patterns.js";
-import { readPublicKey } from "./keys.js";
+import { readPublicKey, typeOf } from "./keys.js";
 
 /** One line of a `known_hosts` file. */
 export interface KnownKey {
@@ -32,6 +32,6 @@ export function findKnownKeys(text: string, file: string, name: string): KnownKe
   });
 }
 
-export function formatKnownKey(name: string, type: string, key: Buffer, hashed: boolean): string {
-  return `${hashed ? hashOf(name, randomBytes(20)) : name} ${type} ${key.toString("base64")}\n`;
+export function formatKnownKey(name: string, key: Buffer, hashed: boolean): string {
+  return `${hashed ? hashOf(name, randomBytes(20)) : name} ${typeOf(key)} ${key.toString("base64")}\n`;
 }

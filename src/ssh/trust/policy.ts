@@ -1,14 +1,13 @@
-import { appendFile, mkdir } from "node:fs/promises";
-import { dirname } from "node:path";
+import { appendFile } from "node:fs/promises";
 import { DroverError, messageOf } from "../../base/errors.js";
 import type { Hop } from "../config/route.js";
 import type { Settings } from "../config/settings.js";
 import { USE_OPENSSH } from "../errors.js";
-import { expandHome, readNamedFile, readText, systemSshFile, userSshFile } from "../files.js";
+import { expandHome, readNamedFile, readText, readyForAppending, systemSshFile, userSshFile } from "../files.js";
 import type { SshOptions } from "../options.js";
-import { fingerprintOf, type Pin, pinsFor, readPublicKey, typeOf } from "./keys.js";
+import { describeKey, fingerprintOf, type Pin, pinsFor, readPublicKey, typeOf } from "./keys.js";
 import { findKnownKeys, formatKnownKey, type KnownKey, recordName } from "./known-hosts.js";
-import type { Refusal } from "./refusal.js";
+import { hostKeyError, type Refusal } from "./refusal.js";
 
 /** Everything that bears on whether one hop's key is trusted. */
 export interface Trust {
@@ -23,7 +22,7 @@ export interface Trust {
   hashesNames: boolean;
 }
 
-export function knownHostsFiles(settings: Settings, options: SshOptions): { user: string[]; system: string[] } {
+function knownHostsFiles(settings: Settings, options: SshOptions): { user: string[]; system: string[] } {
   const listed = (keyword: string, defaults: string[]): string[] => {
     const directive = settings.get(keyword);
     if (!directive) return defaults;
@@ -101,13 +100,9 @@ export async function recordKey(trust: Trust, hop: Hop, key: Buffer): Promise<vo
   const { file } = trust;
   if (file === undefined) return;
   try {
-    await mkdir(dirname(file), { recursive: true, mode: 0o700 });
-    const separator = /[^\n]$/.test((await readText(file)) ?? "") ? "\n" : "";
-    const line = formatKnownKey(trust.recordName, typeOf(key), key, trust.hashesNames);
-    await appendFile(file, separator + line, { mode: 0o600 });
+    await readyForAppending(file);
+    await appendFile(file, formatKnownKey(trust.recordName, key, trust.hashesNames), { mode: 0o600 });
   } catch (error) {
-    // Going on would accept any key on every run.
-    const message = `The new host key of ${hop.label}, ${fingerprintOf(key)}, cannot be recorded: ${messageOf(error)}. Set the SSH option knownHostsFile to a file that can be written, or pin the key with hostKey.`;
-    throw new DroverError("host-key", message, { host: hop.name, cause: error });
+    throw hostKeyError(hop, describeKey(key), { kind: "unrecordable", why: messageOf(error) });
   }
 }

@@ -2,10 +2,12 @@ import { DroverError } from "../../base/errors.js";
 import { printable } from "../../base/text.js";
 import { type Named, USE_OPENSSH } from "../errors.js";
 import { quoteCommand } from "../shell.js";
+import type { KeyDescription } from "./keys.js";
 
 /** Why a host key was not trusted. */
 export type Refusal =
   | { kind: "unknown" | "unpinned" | "needs-certificate" }
+  | { kind: "unrecordable"; why: string }
   | { kind: "revoked"; where?: string }
   | { kind: "changed"; recordName: string; file: string; line: number };
 
@@ -18,6 +20,9 @@ function explain(hop: Named, fingerprint: string, refusal: Refusal): string {
       return "is not the one pinned by the SSH option hostKey. Someone may be intercepting the connection. If the server's key was replaced, or the pin is for a key of another type, check this fingerprint on the server and pin it.";
     case "needs-certificate":
       return `is not on record, and known_hosts trusts this host by @cert-authority, which the ssh2 transport cannot check. ${USE_OPENSSH}`;
+    // Going on would accept any key on every run.
+    case "unrecordable":
+      return `is new and cannot be recorded: ${refusal.why}. Set the SSH option knownHostsFile to a file that can be written, or pin the key with ${pin}.`;
     case "revoked":
       return `is revoked${refusal.where ? ` in ${refusal.where}` : ""}. Give the server a new host key.`;
     case "changed": {
@@ -28,7 +33,7 @@ function explain(hop: Named, fingerprint: string, refusal: Refusal): string {
 }
 
 /** Gives the hop, the fingerprint and the remedy. */
-export function hostKeyError(hop: Named, key: { type: string; fingerprint: string }, refusal: Refusal): DroverError {
+export function hostKeyError(hop: Named, key: KeyDescription, refusal: Refusal): DroverError {
   const message = `The host key of ${hop.label}, ${key.type} ${key.fingerprint}, ${explain(hop, key.fingerprint, refusal)}`;
   return new DroverError("host-key", printable(message), { host: hop.name });
 }

@@ -1,5 +1,6 @@
 import { describe } from "vitest";
 import { connectionBehaviour } from "../../ssh/behaviour/connections.js";
+import { dialerBehaviour } from "../../ssh/behaviour/dialer.js";
 import { hostKeyBehaviour } from "../../ssh/behaviour/host-keys.js";
 import { tunnelBehaviour } from "../../ssh/behaviour/tunnels.js";
 import { useKit } from "../../ssh/support/kit.js";
@@ -10,4 +11,5 @@ describe.each(TRANSPORTS)("against OpenSSH over the %s transport", (transport) =
   tunnelBehaviour(kit);
   connectionBehaviour(kit);
   hostKeyBehaviour(kit);
+  dialerBehaviour(kit);
 });

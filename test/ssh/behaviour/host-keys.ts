@@ -113,6 +113,16 @@ export function hostKeyBehaviour(kit: Kit): void {
       expect(await logIn(via, { ...ssh, knownHostsFile })).toBe("in\n");
     });
 
+    it("that are new are refused if they cannot be recorded", async () => {
+      const { via, ssh, hostKey } = await kit.bastion();
+      const knownHostsFile = `${kit.write("a-file", "")}/known_hosts`;
+      const error = await failureOf(logIn(via, { ...ssh, knownHostsFile, acceptNewHostKeys: true }));
+      expect(error.message).toContain(`${hostKey.fingerprint}, is new and cannot be recorded`);
+      const inNewFolder = `${kit.folder}/new/known_hosts`;
+      await logIn(via, { ...ssh, knownHostsFile: inNewFolder, acceptNewHostKeys: true });
+      expect(readFileSync(inNewFolder, "utf8")).toContain(hostKey.publicKey);
+    });
+
     it("that changed are refused even under StrictHostKeyChecking no", async () => {
       const { via, ssh, server } = await kit.bastion({ config: ["StrictHostKeyChecking no"], known: false });
       expect(await logIn(via, ssh)).toBe("in\n");
