@@ -1,25 +1,21 @@
-import { defineConfig, type Options } from "tsup";
+import { defineConfig } from "tsup";
+import { oneCoreChunk } from "./scripts/build/one-core-chunk.js";
 import entries from "./scripts/entries.json" with { type: "json" };
 
-// Dependencies and peers stay outside the bundle. What src imports of the dev dependencies goes into it.
-const code: Options = {
+// The code alone: `npm run build` adds the declarations. Dependencies and peers stay outside the bundle, and what src
+// imports of the dev dependencies goes into it.
+export default defineConfig({
   entry: entries,
   format: ["esm", "cjs"],
   target: "node20",
+  // Node scans a CommonJS package before an ES module may import it, which for these would double its start-up time.
+  noExternal: ["eventemitter3", "ipaddr.js"],
   // Without splitting, each CommonJS entry would have its own copy of every class.
   splitting: true,
   // Rollup then writes the CommonJS, and leaves class names and import() as they are.
   treeshake: true,
-  // scripts/build/notices.ts reads it to see what was bundled.
+  esbuildPlugins: [oneCoreChunk()],
+  // It shows which packages need a licence notice.
   metafile: true,
   removeNodeProtocol: false,
-};
-
-// The CommonJS declarations are copies of these, and `npm run typecheck` does the checking.
-const declarations: Options = {
-  entry: entries,
-  format: "esm",
-  dts: { only: true, compilerOptions: { noCheck: true } },
-};
-
-export default defineConfig([code, declarations]);
+});

@@ -32,9 +32,9 @@ const interfaces = new Map(
 );
 
 function fieldOf(typeName: string, name: string): Field | undefined {
-  const { members = [], heritageClauses = [] } = interfaces.get(typeName) ?? {};
-  const member = members.filter(ts.isPropertySignature).find((it) => it.name.getText() === name);
-  const parent = heritageClauses[0]?.types[0]?.expression.getText();
+  const declaration = interfaces.get(typeName);
+  const member = declaration?.members.filter(ts.isPropertySignature).find((it) => it.name.getText() === name);
+  const parent = declaration?.heritageClauses?.[0]?.types[0]?.expression.getText();
   if (!member) return parent ? fieldOf(parent, name) : undefined;
   const comment = ts.getTextOfJSDocComment(ts.getJSDocCommentsAndTags(member).find(ts.isJSDoc)?.comment);
   return { comment, types: member.type?.getText().match(/\w+/g) ?? [] };

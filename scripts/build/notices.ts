@@ -2,7 +2,7 @@ import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
 
 // Any other package in the bundle is a mistake, and may be one under another licence.
-const BUNDLED = ["p-limit", "yocto-queue", "zod"];
+const BUNDLED = ["eventemitter3", "ipaddr.js", "p-limit", "yocto-queue", "zod"];
 
 async function noticeOf(folder: string): Promise<string> {
   const { name, version } = JSON.parse(await readFile(join(folder, "package.json"), "utf8"));
