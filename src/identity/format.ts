@@ -17,7 +17,7 @@ export function openFormat(stored: unknown, subject: string): Record<string, unk
   const { format } = stored;
   if (format === FORMAT) return stored;
   if (typeof format !== "number" || !Number.isInteger(format) || format < FORMAT) {
-    throw damaged(subject, "it has no format version");
+    throw damaged(subject, 'its "format" is not a version number');
   }
   const message = `${subject} has format ${format}, and this version of Drover reads up to ${FORMAT}. Upgrade Drover.`;
   throw new DroverError("newer-format", printable(message));

@@ -26,7 +26,7 @@ interface OpenPool {
   inTurn<T>(key: string, signal: AbortSignal | undefined, work: () => Promise<T>): Promise<T>;
 }
 
-const KEYS_AT_ONCE = 16;
+const KEYS_AT_ONCE = 32;
 const SHORTEST_LEASE_MS = 100;
 
 function refuse(path: string, message: string): never {

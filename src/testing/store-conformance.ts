@@ -2,6 +2,7 @@ import assert from "node:assert/strict";
 import type { Json } from "../base/json.js";
 import { createRegistry } from "../identity/registry.js";
 import type { Store } from "../identity/store.js";
+import type { ConformanceCheck } from "./conformance-check.js";
 
 const AWKWARD_KEYS = [
   ...["k/web", "k/Web", "k/WEB", "k/web.json", "k/web.json/x", "k/web/x", "k/web/", "k//web", "k/web ", "k/web."],
@@ -173,7 +174,7 @@ const CHECKS: Record<string, (store: Store) => Promise<void>> = {
  * The checks that every store must pass, for any test framework. `makeStore` is called once a check, and must give an
  * empty store, which is closed afterwards.
  */
-export function storeConformance(makeStore: () => Store | Promise<Store>): { name: string; run(): Promise<void> }[] {
+export function storeConformance(makeStore: () => Store | Promise<Store>): ConformanceCheck[] {
   return Object.entries(CHECKS).map(([name, check]) => ({
     name,
     async run() {

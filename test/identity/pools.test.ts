@@ -3,6 +3,7 @@ import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import type { ValidationError } from "../../src/base/errors.js";
 import { createRegistry, memoryStore, type Pool, type Registry } from "../../src/identity/index.js";
+import { canonical } from "../../src/identity/pools/notation.js";
 import { intercepted, keys, never, readOnly } from "./support.js";
 
 const open = (pool: Pool, store = memoryStore()): Registry => createRegistry({ store, pools: { pool } });
@@ -34,6 +35,15 @@ describe("a pool", () => {
     ],
   ])("hands out exactly the values of %j, lowest first", async (pool, expected) => {
     expect(await drain(pool)).toEqual(expected);
+  });
+
+  it("writes an IPv6 address as a URL does", () => {
+    const groups = fc.array(fc.oneof(fc.constant(0), fc.nat(0xffff)), { minLength: 8, maxLength: 8 });
+    const property = fc.property(groups, (numbers) => {
+      const text = numbers.map((number) => number.toString(16).padStart(4, "0")).join(":");
+      expect(`[${canonical(text)}]`).toBe(new URL(`http://[${text}]`).hostname);
+    });
+    fc.assert(property, { seed: 2, numRuns: 1000 });
   });
 
   it("derives a MAC from the key alone, and gets past collisions", async () => {

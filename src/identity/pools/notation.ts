@@ -9,8 +9,22 @@ export interface Notation {
 
 const fromBytes = (bytes: number[]): bigint => bytes.reduce((sum, byte) => (sum << 8n) | BigInt(byte), 0n);
 
-const toBytes = (value: bigint, count: number): number[] =>
-  Array.from({ length: count }, (_, index) => Number((value >> BigInt(8 * (count - 1 - index))) & 0xffn));
+// Every allocation formats a value, and the general formatter of ipaddr.js would make IPv6 pools the slowest.
+function formatIpv6(value: bigint): string {
+  const digits = value.toString(16).padStart(32, "0");
+  const groups: string[] = [];
+  let [run, longest, longestEnd] = [0, 1, 0];
+  for (let at = 0; at < 32; at += 4) {
+    let start = at;
+    while (start < at + 3 && digits[start] === "0") start++;
+    const group = digits.slice(start, at + 4);
+    groups.push(group);
+    run = group === "0" ? run + 1 : 0;
+    if (run > longest) [longest, longestEnd] = [run, groups.length];
+  }
+  if (longestEnd === 0) return groups.join(":");
+  return `${groups.slice(0, longestEnd - longest).join(":")}::${groups.slice(longestEnd).join(":")}`;
+}
 
 export const INTEGER: Notation = {
   noun: "a whole number",
@@ -21,7 +35,7 @@ export const INTEGER: Notation = {
 export const IPV4: Notation = {
   noun: "an IPv4 address",
   parse: (text) => (ipaddr.IPv4.isValidFourPartDecimal(text) ? fromBytes(text.split(".").map(Number)) : undefined),
-  format: (value) => toBytes(value, 4).join("."),
+  format: (value) => [24n, 16n, 8n, 0n].map((shift) => (value >> shift) & 0xffn).join("."),
 };
 
 export const IPV6: Notation = {
@@ -30,7 +44,7 @@ export const IPV6: Notation = {
     text.length <= 45 && !text.includes("%") && ipaddr.IPv6.isValid(text)
       ? fromBytes(ipaddr.IPv6.parse(text).toByteArray())
       : undefined,
-  format: (value) => new ipaddr.IPv6(toBytes(value, 16)).toRFC5952String(),
+  format: formatIpv6,
 };
 
 export const MAC: Notation = {

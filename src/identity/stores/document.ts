@@ -1,4 +1,5 @@
 import { createHash, randomBytes } from "node:crypto";
+import { messageOf } from "../../base/errors.js";
 import type { Json } from "../../base/json.js";
 import { damaged, FORMAT, openFormat } from "../format.js";
 import type { StoreEntry } from "../store.js";
@@ -61,8 +62,11 @@ export function readDocument(bytes: Uint8Array | string, path: string, subject: 
   try {
     // Drops a byte order mark, and refuses bytes that would otherwise turn silently into U+FFFD.
     parsed = JSON.parse(typeof bytes === "string" ? bytes : new TextDecoder("utf-8", { fatal: true }).decode(bytes));
-  } catch {
-    throw damaged(subject, "it is not JSON in UTF-8");
+  } catch (error) {
+    // Only the position is passed on, since the parser quotes the text.
+    const place = /at position \d+/.exec(messageOf(error));
+    const fault = error instanceof SyntaxError ? `not valid JSON${place ? ` ${place}` : ""}` : "not UTF-8";
+    throw damaged(subject, `it is ${bytes.length === 0 ? "empty" : fault}`);
   }
   const { key, version, previous = [], value, deleted } = openFormat(parsed, subject);
   if (typeof key !== "string") throw damaged(subject, "it has no key");

@@ -1,5 +1,5 @@
 import { readFile, readFileSync } from "node:fs";
-import { mkdir, open, readdir, rm, stat } from "node:fs/promises";
+import { mkdir, readdir, rm, stat } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { systemClock } from "../../base/clock.js";
 import { DroverError, isDroverError, messageOf, throwIfAborted, ValidationError } from "../../base/errors.js";
@@ -7,9 +7,10 @@ import type { Json } from "../../base/json.js";
 import { byKey, type Store, type StoreEntry } from "../store.js";
 import { folderOf, isDocumentPath, newVersion, pathOf, readDocument, toEntry, writeDocument } from "./document.js";
 import { codeOf, commit } from "./file-commit.js";
+import { folderSyncer, writeSynced } from "./file-sync.js";
 import { lanes } from "./lanes.js";
 
-const FILES_AT_ONCE = 16;
+const FILES_AT_ONCE = 32;
 const MOST_ATTEMPTS = 50;
 const LEFTOVER_AGE_MS = 3_600_000;
 
@@ -17,33 +18,11 @@ function ignoreMissing(error: unknown): undefined {
   if (codeOf(error) !== "ENOENT") throw error;
 }
 
-async function writeSynced(file: string, text: string): Promise<void> {
-  const handle = await open(file, "wx");
-  try {
-    await handle.writeFile(text);
-    await handle.datasync();
-  } finally {
-    await handle.close();
-  }
-}
-
-// A rename outlasts a power cut only once its folder is synced. Windows and some network file systems cannot.
-async function syncFolder(folder: string): Promise<void> {
-  if (process.platform === "win32") return;
-  const handle = await open(folder, "r");
-  try {
-    await handle.sync();
-  } catch (error) {
-    if (codeOf(error) !== "EINVAL" && codeOf(error) !== "ENOTSUP") throw error;
-  } finally {
-    await handle.close();
-  }
-}
-
 class Folder {
   private readonly scratch: string;
   /** Folders that are known to exist on disk. */
   private readonly made = new Set<string>();
+  private readonly syncFolder = folderSyncer();
 
   constructor(private readonly root: string) {
     this.scratch = join(root, ".writing");
@@ -84,7 +63,7 @@ class Folder {
         if (draft) await writeSynced(draft, writeDocument({ key, version: newVersion(), value }));
         throwIfAborted(signal);
         const outcome = commit({ scratch: this.scratch, key, file, draft, isStillExpected });
-        if (outcome === "done") await syncFolder(dirname(file));
+        if (outcome === "done") await this.syncFolder(dirname(file));
         if (outcome !== "displaced") return outcome === "done";
       } catch (error) {
         if (draft) await rm(draft, { force: true }).catch(() => undefined);
@@ -115,7 +94,7 @@ class Folder {
     const top = dirname((await mkdir(this.root, { recursive: true })) ?? this.scratch);
     await mkdir(this.scratch, { recursive: true });
     await mkdir(folder, { recursive: true });
-    for (let at = folder; at.length > top.length; at = dirname(at)) await syncFolder(dirname(at));
+    for (let at = folder; at.length > top.length; at = dirname(at)) await this.syncFolder(dirname(at));
     if (this.made.size === 0) await this.sweep();
     this.made.add(folder);
   }

@@ -20,13 +20,22 @@ async function racyIpam() {
   return { server, ipam: { url: server.url, token: TOKEN, ...SUBNET } };
 }
 
+// The first two have the same keys, so some keys are left half done with nobody to finish them.
+const VICTIMS = [0, 4, 1];
+
 /** Eight processes allocate `count` keys, two of them each key, and three are killed. Gives the answers of a rerun. */
 async function allocateThroughKills(count: number, job: Omit<Job, "task">): Promise<Map<string, string>> {
   const all = keys(count);
   const shareOf = (worker: number): string[] => all.filter((_, index) => index % 4 === worker % 4);
-  const workers = await startWorkers(keys(8).map((_, worker) => ({ ...job, task: "allocate", keys: shareOf(worker) })));
-  // The first and the fifth have the same keys, so some keys are left half done with nobody to finish them.
-  const kills = [0, 4, 1].map(async (victim, order) => {
+  const workers = await startWorkers(
+    keys(8).map((_, worker) => ({
+      ...job,
+      task: "allocate",
+      keys: shareOf(worker),
+      isVictim: VICTIMS.includes(worker),
+    })),
+  );
+  const kills = VICTIMS.map(async (victim, order) => {
     await workers[victim]!.printed(((order + 1) * count) / 50);
     workers[victim]!.child.kill("SIGKILL");
   });
@@ -49,7 +58,7 @@ describe.each(["file", "postgres", "s3"] as const)("processes that share the %s 
   it("draw on a racy IPAM with no duplicate and no leak, though some are killed and replies are lost", async () => {
     const { server, ipam } = await racyIpam();
     server.repliesToLose = 3;
-    const rerun = await allocateThroughKills(type === "file" ? 1000 : 200, { place: freshPlace(type), ipam });
+    const rerun = await allocateThroughKills(type === "s3" ? 200 : 1000, { place: freshPlace(type), ipam });
     const recorded = server.rows.map(({ description, address }) => `${description} ${address}`);
     expect(recorded.sort()).toEqual([...rerun].map(([key, value]) => `drover:${key} ${value}/16`).sort());
   });

@@ -12,9 +12,11 @@ export interface Job {
   /** Without it, the pool is a subnet. */
   ipam?: NetboxSettings;
   lease?: string;
+  /** Stays alive after its task, so that a late kill still finds it. */
+  isVictim?: boolean;
 }
 
-const { task, place, keys = [], ipam, lease }: Job = JSON.parse(process.argv[2]!);
+const { task, place, keys = [], ipam, lease, isVictim }: Job = JSON.parse(process.argv[2]!);
 const store = openStore(place);
 const lan = ipam ? netboxPool(ipam) : { cidr: "198.18.0.0/16" };
 const registry = createRegistry({ store, lease, pools: { lan } });
@@ -53,5 +55,5 @@ await store.get("warm-up");
 print("ready");
 await once(process.stdin, "data");
 await tasks[task]();
-process.stdin.destroy();
+if (!isVictim) process.stdin.destroy();
 await store.close?.();

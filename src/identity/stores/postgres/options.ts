@@ -2,6 +2,7 @@ import type { ConnectionOptions } from "node:tls";
 import * as z from "zod/mini";
 import { durationSchema, fields, parse } from "../../../base/schema.js";
 import type { Duration } from "../../../base/units.js";
+import { ownClient } from "../own-client.js";
 
 /** What `postgresStore` takes. Whatever is left out comes from the `PG*` variables. */
 export interface PostgresStoreOptions {
@@ -39,17 +40,7 @@ export function readPostgresOptions(options: PostgresStoreOptions): PostgresStor
     ssl: z.optional(z.union([z.boolean(), z.looseObject({})])),
     table: z.optional(z.string().check(name)),
     timeout: z.optional(durationSchema),
-    pool: z.optional(
-      z
-        .custom<PostgresStoreOptions["pool"]>((pool) => typeof Object(pool).query === "function", {
-          error: "Expected a pg.Pool.",
-        })
-        .check(
-          z.refine(() => CONNECTION_FIELDS.every((field) => options[field] === undefined), {
-            error: `A pool brings its own settings. Leave out ${CONNECTION_FIELDS.join(", ")}.`,
-          }),
-        ),
-    ),
+    pool: ownClient<PostgresStoreOptions["pool"]>("a pg.Pool", "query", options, CONNECTION_FIELDS),
   });
   return parse(schema, options, "The PostgreSQL store's configuration");
 }

@@ -1,6 +1,7 @@
 import * as z from "zod/mini";
 import { durationSchema, fields, parse } from "../../../base/schema.js";
 import type { Duration } from "../../../base/units.js";
+import { ownClient } from "../own-client.js";
 
 /** What `s3Store` takes. Whatever is left out, the AWS SDK finds in its usual places. */
 export interface S3StoreOptions {
@@ -41,17 +42,7 @@ export function readS3Options(options: S3StoreOptions): S3StoreOptions {
     credentials: z.optional(fields({ accessKeyId: text, secretAccessKey: text, sessionToken: z.optional(text) })),
     profile: z.optional(text),
     timeout: z.optional(durationSchema),
-    client: z.optional(
-      z
-        .custom<S3StoreOptions["client"]>((client) => typeof Object(client).send === "function", {
-          error: "Expected an S3Client.",
-        })
-        .check(
-          z.refine(() => CONNECTION_FIELDS.every((field) => options[field] === undefined), {
-            error: `A client brings its own settings. Leave out ${CONNECTION_FIELDS.join(", ")}.`,
-          }),
-        ),
-    ),
+    client: ownClient<S3StoreOptions["client"]>("an S3Client", "send", options, CONNECTION_FIELDS),
   });
   return parse(schema, options, "The S3 store's configuration");
 }
