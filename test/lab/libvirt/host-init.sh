@@ -25,7 +25,8 @@ ln -s pts/ptmx /run/dev/ptmx
 mount --bind /run/dev /dev
 mount -t devpts -o newinstance,ptmxmode=666,gid=5 pts /dev/pts
 
-install -d /run/sshd /run/home/root/.ssh
+install -d /run/sshd /run/minimal /run/home/root/.ssh
+ln -s /bin/nc.openbsd /run/minimal/nc
 install -d -o operator /run/home/operator
 install -d -o visitor /run/home/visitor
 install -m 644 "$DIR/id_ed25519.pub" /run/authorized_keys

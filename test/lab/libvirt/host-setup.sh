@@ -8,17 +8,20 @@ configure_host() {
   echo "host$i,$NET.$((10 + i)) $(cut -d' ' -f1,2 "$h/host_key.pub")" >>"$DIR/known_hosts"
   cp "$IMAGE" "$h/lib/images/"
 
-  # "operator" is in the libvirt group and "visitor" is not. Both accept the lab key.
+  # All accept the lab key, and all but "visitor" are in the libvirt group. "confined" may not forward a socket,
+  # and "minimal" has no virt-ssh-helper either.
   cat >"$h/etc/passwd" <<CONF
 root:*:0:0::/run/home/root:/bin/bash
 operator:*:61001:61001::/run/home/operator:/bin/bash
 visitor:*:61002:61001::/run/home/visitor:/bin/bash
+confined:*:61005:61001::/:/bin/sh
+minimal:*:61006:61001::/:/bin/sh
 libvirt-qemu:*:61003:61003::/nonexistent:/usr/sbin/nologin
 sshd:*:61004:65534::/run/sshd:/usr/sbin/nologin
 CONF
-  printf '%s\n' root:x:0: tty:x:5: lab:x:61001: libvirt:x:61002:operator \
+  printf '%s\n' root:x:0: tty:x:5: lab:x:61001: libvirt:x:61002:operator,confined,minimal \
     libvirt-qemu:x:61003: nogroup:x:65534: >"$h/etc/group"
-  printf '%s:*:::::::\n' root operator visitor >"$h/etc/shadow"
+  printf '%s:*:::::::\n' root operator visitor confined minimal >"$h/etc/shadow"
   : >"$h/etc/resolv.conf"
   {
     echo '127.0.0.1 localhost'
@@ -34,6 +37,11 @@ KbdInteractiveAuthentication no
 UsePAM no
 PidFile /run/sshd.pid
 Subsystem sftp internal-sftp
+Match User confined,minimal
+  AllowTcpForwarding no
+  AllowStreamLocalForwarding no
+Match User minimal
+  SetEnv PATH=/run/minimal
 CONF
   cat >"$h/libvirt/libvirtd.conf" <<CONF
 host_uuid = "$(cat /proc/sys/kernel/random/uuid)"

@@ -56,9 +56,13 @@ export class Lab {
     this.imageFile = join(folder, "shared", "base.qcow2");
   }
 
-  /** Options for `libvirt()`. */
-  get driverOptions(): { hosts: string[]; ssh: { configFile: string } } {
-    return { hosts: this.hosts.map(({ uri }) => uri), ssh: { configFile: this.sshConfig } };
+  /** Options for `libvirt()`. The shared pool is a local folder, which libvirt does not trust in a migration. */
+  get driverOptions(): { hosts: string[]; ssh: { configFile: string }; migration: { unsafe: boolean } } {
+    return {
+      hosts: this.hosts.map(({ uri }) => uri),
+      ssh: { configFile: this.sshConfig },
+      migration: { unsafe: true },
+    };
   }
 
   /** An address pool of the subnet, between two last octets. */

@@ -2,7 +2,7 @@ import { DroverError } from "../../../base/errors.js";
 import type { Session } from "../connect/session.js";
 import type { Site } from "../connect/site.js";
 import { addDevice, diskAt, diskElement, freeTarget, targetsOf } from "../domain/devices.js";
-import { nameOf, readDomain } from "../domain/domain.js";
+import { isOwnFile, nameOf, readDomain } from "../domain/domain.js";
 import type { DiskLayout } from "../domain/layout.js";
 import { bareMachine, defaultMachine, setCpus, setMemory } from "../domain/machine.js";
 import { type Notes, setRecord } from "../domain/record.js";
@@ -11,7 +11,7 @@ import type { Want } from "../plan/diff.js";
 import { DEFINE_VALIDATE } from "../rpc/constants.js";
 import { CALL } from "../rpc/procedures.js";
 import { hostnameFor } from "../seed/files.js";
-import { editionOf, readName, rootName, seedName } from "../storage/names.js";
+import { editionOf, rootName, seedName } from "../storage/names.js";
 import { MIB, pathOf, poolNamed, type Volume } from "../storage/pools.js";
 import { type OwnedVolume, ownedVolumes } from "../storage/sweep.js";
 import { growVolume, sizeOf } from "../storage/volumes.js";
@@ -35,8 +35,8 @@ async function freeName(session: Session, { vm }: Want, id: string): Promise<str
   throw new DroverError("conflict", message, { host: session.name });
 }
 
-async function existingVolumes(session: Session, uid: string, isFresh: boolean): Promise<OwnedVolume[]> {
-  const listed = await ownedVolumes(session, [uid], isFresh);
+async function existingVolumes(session: Session, owners: string[], isFresh: boolean): Promise<OwnedVolume[]> {
+  const listed = await ownedVolumes(session, owners, isFresh);
   const sizes = await Promise.all(listed.map(sizeOf));
   return listed.filter((_, index) => sizes[index] !== undefined).sort((a, b) => editionOf(b.name) - editionOf(a.name));
 }
@@ -46,7 +46,7 @@ async function adoptedDisks(shell: Guest): Promise<Map<string, XmlElement>> {
   const definition = await shell.definition();
   const { disks, mark } = shell.domain;
   const isKept = ({ name, path }: DiskLayout): boolean =>
-    readName(path)?.uid !== mark?.uid && Boolean(mark?.disks.some((disk) => disk.name === name));
+    !isOwnFile(shell.domain, path) && Boolean(mark?.disks.some((disk) => disk.name === name));
   const kept = new Map<string, XmlElement>();
   for (const { name, target } of disks.filter(isKept)) {
     const disk = diskAt(definition, target);
@@ -87,7 +87,7 @@ export async function build(
   const [pool, [type = "qemu"], owned, domainName] = await Promise.all([
     poolNamed(session, vm.storage),
     domainTypesOf(session),
-    existingVolumes(session, uid, hasRemnants || shell !== undefined),
+    existingVolumes(session, shell ? [uid, id] : [uid], hasRemnants || shell !== undefined),
     shell?.ref.name ?? freeName(session, want, id),
   ]);
 

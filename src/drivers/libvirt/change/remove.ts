@@ -15,10 +15,11 @@ import { cutPower, stop } from "./power.js";
 /** Deletes the uid's volumes wherever a migration left them, but not under another copy of the domain. */
 async function sweepEverywhere(site: Site, have: LibvirtFound, uid: string, keep: readonly string[]): Promise<void> {
   const home = site.on(have.host);
+  const owners = have.phase === "remnant" ? [uid] : [uid, have.id];
   const elsewhere = await site.poll(async (session) =>
-    session === home || (await readDomain(session, have.id)) ? [] : ownedVolumes(session, [uid]),
+    session === home || (await readDomain(session, have.id)) ? [] : ownedVolumes(session, owners),
   );
-  const volumes = [...(await ownedVolumes(home, [uid], true)), ...elsewhere.answers.flat()];
+  const volumes = [...(await ownedVolumes(home, owners, true)), ...elsewhere.answers.flat()];
   const doomed = volumes.filter(({ role, label }) => role !== "data" || !keep.includes(label));
   await sweep(site, doomed, have.phase === "remnant" ? undefined : have.id);
 }

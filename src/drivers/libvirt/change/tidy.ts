@@ -1,3 +1,4 @@
+import { ownersOf } from "../domain/domain.js";
 import { type DiskLayout, readDisks } from "../domain/layout.js";
 import { unpackPrevious } from "../domain/previous.js";
 import { CALL } from "../rpc/procedures.js";
@@ -18,7 +19,7 @@ export async function tidy(guest: Guest): Promise<void> {
     ...guest.domain.disks,
     ...(notes.previous ? readDisks(unpackPrevious(notes.previous).definition) : []),
   ]);
-  const idle = (await ownedVolumes(session, [mark.uid])).filter(
+  const idle = (await ownedVolumes(session, ownersOf(guest.domain))).filter(
     ({ name, role }) => !inUse.includes(name) && (role !== "data" || notes.dropped?.includes(name)),
   );
   if (idle.length > 0) {

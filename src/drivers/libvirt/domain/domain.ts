@@ -2,6 +2,7 @@ import type { Session } from "../connect/session.js";
 import { LIST_DOMAINS, PAUSED, STATE, STATS_STATE, STOPPED, XML } from "../rpc/constants.js";
 import { FAULT, unlessFault } from "../rpc/errors.js";
 import { CALL, type DomainRef, paramOf } from "../rpc/procedures.js";
+import { readName } from "../storage/names.js";
 import { parseXml } from "../xml.js";
 import { type Layout, readLayout } from "./layout.js";
 import { type DomainRecord, readRecord } from "./record.js";
@@ -36,6 +37,12 @@ export const hasMigratedAway = (domain: Domain): boolean => !isActive(domain) &&
 /** The VM's name, which a running domain cannot take until it stops. */
 export const nameOf = ({ ref, notes: { alias } }: Domain): string =>
   alias?.domain === ref.name ? alias.name : ref.name;
+
+/** The uids that its volumes are named for. One that was disowned and adopted again has kept its first as its uuid. */
+export const ownersOf = ({ mark, ref }: Domain): string[] => (mark ? [mark.uid, ref.uuid] : [ref.uuid]);
+
+export const isOwnFile = (domain: Domain, path: string | undefined): boolean =>
+  ownersOf(domain).includes(readName(path)?.uid ?? "");
 
 export async function listIds(session: Session, flags: number): Promise<Set<string>> {
   return new Set((await session.read(CALL.listDomains, 1, flags)).map(({ uuid }) => uuid));

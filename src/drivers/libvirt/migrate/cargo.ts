@@ -1,8 +1,8 @@
 import type { Session } from "../connect/session.js";
-import type { Domain } from "../domain/domain.js";
+import { type Domain, isOwnFile } from "../domain/domain.js";
 import type { DiskLayout } from "../domain/layout.js";
 import { managedDisks } from "../observe/found.js";
-import { readName, volumeName } from "../storage/names.js";
+import { volumeName } from "../storage/names.js";
 import { type Pool, poolsOf, type Volume, volumeOf } from "../storage/pools.js";
 
 /** A disk of a VM that is to move, and where it is. */
@@ -21,7 +21,7 @@ export const localDisks = ({ disks }: Domain): DiskLayout[] =>
 function copyNameOf(domain: Domain, disk: DiskLayout, { name }: Volume): string | undefined {
   const uid = domain.mark?.uid;
   if (uid === undefined || disk.isShareable) return undefined;
-  if (readName(name)?.uid === uid) return name;
+  if (isOwnFile(domain, name)) return name;
   if (disk.role === "root") return volumeName({ uid, role: "root", label: "adopted-0" }, disk.format);
   if (disk.role !== "data") return volumeName({ uid, role: "media", label: disk.target }, disk.format);
   return managedDisks(domain).includes(disk)

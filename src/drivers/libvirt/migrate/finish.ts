@@ -6,14 +6,13 @@ import { Guest } from "../change/guest.js";
 import { start } from "../change/power.js";
 import type { Session } from "../connect/session.js";
 import type { Site } from "../connect/site.js";
-import { type Domain, isActive, isInTransit, isRunning, readDomain } from "../domain/domain.js";
+import { type Domain, isActive, isInTransit, isRunning, ownersOf, readDomain } from "../domain/domain.js";
 import { findCopies } from "../observe/copies.js";
 import type { LibvirtFound } from "../observe/found.js";
 import { report } from "../observe/observe.js";
 import { NO_JOB } from "../rpc/constants.js";
 import { unlessFault } from "../rpc/errors.js";
 import { CALL } from "../rpc/procedures.js";
-import { readName } from "../storage/names.js";
 import { type OwnedVolume, ownedVolumes, sweep } from "../storage/sweep.js";
 import { isSameFolder } from "../storage/volumes.js";
 import { cargoOf, counterpart } from "./cargo.js";
@@ -54,7 +53,9 @@ async function cleanHost(guest: Guest, other: Session, uid: string): Promise<voi
   const cargo = await cargoOf(guest.domain);
   const hasDisk = (label: string): boolean =>
     guest.domain.disks.some(({ name, role }) => role === "data" && name === label);
-  const left = (await ownedVolumes(other, [uid], true)).filter(({ role, label }) => role !== "data" || hasDisk(label));
+  const left = (await ownedVolumes(other, ownersOf(guest.domain), true)).filter(
+    ({ role, label }) => role !== "data" || hasDisk(label),
+  );
   const doomed: OwnedVolume[] = left.filter(({ role }) => role === "scratch");
   for (const pool of new Set(left.filter(({ role }) => role !== "scratch").map((volume) => volume.pool))) {
     const volumes = left.filter((volume) => volume.pool === pool && volume.role !== "scratch");
@@ -67,7 +68,7 @@ async function cleanHost(guest: Guest, other: Session, uid: string): Promise<voi
       isShared ||= suspect !== undefined && (await isSameFolder(pool, suspect, uid));
     if (!isShared) doomed.push(...volumes);
   }
-  const own = (await ownedVolumes(guest.session, [uid])).filter(({ name }) => readName(name)?.role === "scratch");
+  const own = (await ownedVolumes(guest.session, [uid])).filter(({ role }) => role === "scratch");
   await guest.refresh();
   await sweep(guest.site, [...doomed, ...own], guest.ref.uuid);
 }

@@ -5,6 +5,7 @@ import {
   hasMigratedAway,
   isActive,
   isInTransit,
+  isOwnFile,
   isPausedFor,
   isRunning,
   nameOf,
@@ -13,7 +14,7 @@ import type { DiskLayout } from "../domain/layout.js";
 import { PAUSED, STATE } from "../rpc/constants.js";
 import { unlessFault } from "../rpc/errors.js";
 import { CALL } from "../rpc/procedures.js";
-import { baseName, readName } from "../storage/names.js";
+import { baseName } from "../storage/names.js";
 import { MIB, type Pool, volumeOf } from "../storage/pools.js";
 import { sizeOf } from "../storage/volumes.js";
 
@@ -24,6 +25,8 @@ export interface Detail {
   firmware?: "bios" | "uefi";
   /** The pool of the root disk, if it is in one. */
   rootPool?: string | undefined;
+  /** Its root disk is not one that Drover made, and so is never deleted. */
+  hasForeignRoot?: boolean;
   /** The names of disks that are not Drover's to change. */
   otherDisks: string[];
 }
@@ -57,9 +60,10 @@ function phaseOf(domain: Domain): { phase: Phase; reason?: string } {
 }
 
 /** The data disks that Drover may change: its own, those that the mark names, and any of a VM that is to be adopted. */
-export function managedDisks({ disks, mark }: Pick<Domain, "disks" | "mark">): DiskLayout[] {
+export function managedDisks(domain: Domain): DiskLayout[] {
+  const { disks, mark } = domain;
   const isManaged = ({ name, path }: DiskLayout): boolean =>
-    !mark || readName(path)?.uid === mark.uid || mark.disks.some((disk) => disk.name === name);
+    !mark || isOwnFile(domain, path) || mark.disks.some((disk) => disk.name === name);
   return disks.filter((disk) => disk.role === "data" && isManaged(disk));
 }
 
@@ -121,6 +125,7 @@ export function toFound(domain: Domain, pools: readonly Pool[], sizes: ReadonlyM
       isShell,
       firmware: domain.firmware,
       rootPool: root && volumeOf(root, pools)?.pool.name,
+      hasForeignRoot: root && !isOwnFile(domain, root.path),
       otherDisks: domain.disks.filter((disk) => !data.includes(disk)).map(({ name }) => name),
     },
   };

@@ -25,7 +25,7 @@ export const needsRestart = (have: LibvirtFound, want: Want, differences = compa
 export function diff(seen: LibvirtFound, want: Want): Diff | Refusal {
   const have = { ...seen, rootDiskMiB: seen.rootDiskMiB ?? want.resolved.adoptedRootMiB };
   const result = diffVm(have, want, (difference) => (have.detail.isShell ? "none" : judge(have, want, difference)));
-  if ("refused" in result || have.mark) return result;
-  const warning = `Drover never deletes the disks that ${have.name} has now: a new image or a delete leaves them in their pool.`;
+  if ("refused" in result || !have.detail.hasForeignRoot || (have.mark && !result.replaces)) return result;
+  const warning = `Drover never deletes the disks that ${have.name} came with: a new image or a delete leaves them in their pool.`;
   return { ...result, warnings: [warning] };
 }

@@ -1,0 +1,116 @@
+import { copyFile, mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { type Cluster, type ClusterOptions, createCluster, type Fleet, memoryStore, type Vm } from "drover";
+import { type LibvirtOptions, libvirt } from "drover/libvirt";
+import { afterEach, expect, onTestFinished, vi } from "vitest";
+import type { VmSpec } from "../../../src/model/fleet.js";
+import { type GuestHealth, Lab } from "../../lab/libvirt/index.js";
+
+export const lab = new Lab();
+export const HOSTS = lab.hosts.map(({ name }) => name);
+export const SMALL = { image: "base.qcow2", cpus: 1, memory: "256MiB", networks: [{ network: "br0", pool: "lan" }] };
+export const HEALTHY = { health: { http: { port: 80 } }, healthInterval: "500ms" };
+/** For tests that do not wait for their guests to boot. */
+export const ABRUPT = { shutdown: { timeout: "1ms", force: true } };
+
+const clusters: Cluster[] = [];
+
+/** Closes the file's clusters and empties the lab after each test. */
+export function cleanUpAfterEach(): void {
+  afterEach(async () => {
+    await Promise.all(clusters.splice(0).map((cluster) => cluster.close()));
+    await lab.reset();
+  });
+}
+
+export function openCluster(driver: Partial<LibvirtOptions> = {}, options: Partial<ClusterOptions> = {}): Cluster {
+  const drivers = [libvirt({ ...lab.driverOptions, ...driver })];
+  const cluster = createCluster({ drivers, store: memoryStore(), pools: { lan: lab.pool() }, ...options });
+  clusters.push(cluster);
+  return cluster;
+}
+
+/** A fleet of one VM, called `db` unless the spec says otherwise. */
+export const single = (spec: Partial<VmSpec> = {}, rollout?: Fleet["rollout"]): Fleet => ({
+  name: "shop",
+  defaults: SMALL,
+  vms: [{ name: "db", ...spec }],
+  rollout,
+});
+
+/** Applies a fleet, checks that nothing is left to plan, and gives its first VM. */
+export async function applyOne(cluster: Cluster, fleet: Fleet, allowDataLoss = false): Promise<Vm & { host: string }> {
+  const { vms } = await cluster.apply(fleet, { allowDataLoss });
+  await expectNoChanges(cluster, fleet);
+  return vms[0] as Vm & { host: string };
+}
+
+export async function expectNoChanges(cluster: Cluster, fleet: Fleet): Promise<void> {
+  expect(await cluster.plan(fleet)).toMatchObject({ steps: [], blocked: [] });
+}
+
+export const eventually = <T>(look: () => Promise<T>): Promise<T> =>
+  vi.waitFor(look, { timeout: 180_000, interval: 300 });
+
+export const answerOf = (address: string | null): Promise<GuestHealth> =>
+  eventually(async () => (await lab.health(address)) ?? Promise.reject(new Error(`${address} does not answer`)));
+
+/** The guest's disks by serial number, after writing `SERIAL=WORD` to one if that is given. */
+export function disksOf(
+  address: string | null,
+  write = "",
+): Promise<Record<string, { sizeMiB: number; word: string }>> {
+  return eventually(async () => JSON.parse((await lab.get(address, `/cgi-bin/disks?${write}`, 30_000)) ?? ""));
+}
+
+/** Every definition in the lab as `host/name`. */
+export async function allDomains(): Promise<string[]> {
+  return (
+    await Promise.all(HOSTS.map(async (host) => (await lab.domains(host)).map((name) => `${host}/${name}`)))
+  ).flat();
+}
+
+/** Every file but the base image as `host/name`, or `shared/name`. */
+export async function allVolumes(): Promise<string[]> {
+  const lists = [...HOSTS, "shared"].map(async (place) =>
+    (await lab.volumes(place, place)).filter((name) => name !== "base.qcow2").map((name) => `${place}/${name}`),
+  );
+  return (await Promise.all(lists)).flat();
+}
+
+/** Checks that the lab holds these VMs, each defined once, and besides `others` only the volumes that they use. */
+export async function expectOnly(vms: readonly Vm[], others: string[] = []): Promise<void> {
+  const used = [...others];
+  const defined: string[] = [];
+  for (const host of HOSTS) {
+    for (const id of (await lab.virsh(host, ["list", "--all", "--persistent", "--uuid"]))
+      .split(/\s+/)
+      .filter(Boolean)) {
+      defined.push(`${host}/${id}`);
+      const files = (await lab.virsh(host, ["domblklist", id])).matchAll(/libvirt\/(images|shared)\/(\S+)/g);
+      used.push(...[...files].map(([, folder, name]) => `${folder === "shared" ? folder : host}/${name}`));
+    }
+  }
+  expect(defined.sort()).toEqual(vms.map(({ host, id }) => `${host}/${id}`).sort());
+  expect(await allDomains()).toHaveLength(vms.length);
+  expect((await allVolumes()).sort()).toEqual(used.sort());
+}
+
+/** Copies the base image to a second name on every host. */
+export async function addImage(name: string): Promise<string[]> {
+  await Promise.all(lab.hosts.map(({ folder }) => copyFile(lab.imageFile, join(folder, "lib", "images", name))));
+  return HOSTS.map((host) => `${host}/${name}`);
+}
+
+export function migrateByHand(from: string, to: string, id: string, flags: string): Promise<string> {
+  return lab.shell(from, `virsh migrate --live --unsafe ${flags} ${id} qemu+ssh://${to}/system`);
+}
+
+export const otherHost = (...taken: (string | null)[]): string => HOSTS.find((host) => !taken.includes(host))!;
+
+export async function temporaryFolder(): Promise<string> {
+  const folder = await mkdtemp(join(tmpdir(), "drover-libvirt-"));
+  onTestFinished(() => rm(folder, { recursive: true, force: true }));
+  return folder;
+}
