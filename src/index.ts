@@ -11,6 +11,7 @@ export type { Json } from "./base/json.js";
 export type { Duration, Size } from "./base/units.js";
 export { type Cluster, createCluster } from "./cluster/cluster.js";
 export type { ClusterEvents } from "./cluster/events.js";
+export type * from "./cluster/maintenance/types.js";
 export type { ApplyOptions, PlanOptions } from "./cluster/operations/apply.js";
 export type { CallOptions } from "./cluster/operations/call-options.js";
 export type { DestroyOptions } from "./cluster/operations/destroy.js";

@@ -35,6 +35,19 @@ const reservationSchema: z.ZodMiniType<Reservation> = z.object({
   hostDiskMiB: number,
 });
 
+/** How far a maintenance run has come with one host. */
+export interface HostProgress {
+  /** `worked`: the user's function has returned. */
+  phase: "draining" | "worked" | "done";
+  /** The VMs that ran on the host and did not move, to be started again afterwards. */
+  staying: { fleet: string; uid: string }[];
+}
+
+const hostProgressSchema: z.ZodMiniType<HostProgress> = z.object({
+  phase: z.enum(["draining", "worked", "done"]),
+  staying: z.array(z.object({ fleet: text, uid: text })),
+});
+
 /** The cluster's records in the store. `docs/identity.md` describes each. */
 export interface Books {
   /** One fleet's VMs by uid, or every fleet's. */
@@ -45,6 +58,8 @@ export interface Books {
   reservations: RecordSet<Reservation[]>;
   /** By host. `by` names the maintenance run that set it. */
   cordons: RecordSet<{ by?: string }>;
+  /** One maintenance run's hosts, by name. */
+  maintenance(runId: string): RecordSet<HostProgress>;
   /** By `driver/id`. */
   disowned: RecordSet<Mark>;
   /** `store-id`, and `round-robin`, the host that it used last. */
@@ -58,6 +73,7 @@ export function openBooks(store: Store): Books {
     fleets: recordSet(store, "fleets/state/", fleetStateSchema),
     reservations: recordSet(store, "cluster/reservations/", z.array(reservationSchema)),
     cordons: recordSet(store, "cluster/cordons/", z.object({ by: z.optional(text) })),
+    maintenance: (runId) => recordSet(store, `cluster/maintenance/${encodeURIComponent(runId)}/`, hostProgressSchema),
     disowned: recordSet(store, "cluster/disowned/", markSchema),
     values: recordSet(store, "cluster/values/", text),
   };

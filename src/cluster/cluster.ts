@@ -5,6 +5,20 @@ import type { Fleet } from "../model/fleet.js";
 import type { Host, Vm } from "../model/vm.js";
 import type { Plan } from "../plan/plan.js";
 import { type ClusterEvents, EVENT_NAMES } from "./events.js";
+import { cordon, uncordon } from "./maintenance/cordon.js";
+import { drain } from "./maintenance/drain.js";
+import { maintain } from "./maintenance/maintain.js";
+import { migrate, rebalance } from "./maintenance/move.js";
+import type {
+  ClusterRebalanceOptions,
+  DrainOptions,
+  DrainResult,
+  MaintainHost,
+  MaintainOptions,
+  MaintainResult,
+  MigrateOptions,
+  RebalanceResult,
+} from "./maintenance/types.js";
 import { type ApplyOptions, apply, type PlanOptions, plan } from "./operations/apply.js";
 import type { CallOptions } from "./operations/call-options.js";
 import { type DestroyOptions, destroy } from "./operations/destroy.js";
@@ -31,6 +45,18 @@ export interface Cluster extends AsyncDisposable {
   disown(fleet: string, key: string, options?: CallOptions): Promise<Vm>;
   /** Settles a conflict by naming the real VM. Its twins are stopped and undefined, and clones lose the mark. */
   resolve(fleet: string, key: string, options: ResolveOptions): Promise<Vm>;
+  /** Keeps new VMs and migrations off a host, for every runner that shares the store. Its guests stay. */
+  cordon(host: string, options?: CallOptions): Promise<void>;
+  /** Lifts a cordon. It moves and starts nothing. */
+  uncordon(host: string, options?: CallOptions): Promise<void>;
+  /** Moves one VM, with those that are kept together with it. A move that would break a hard rule is refused. */
+  migrate(fleet: Fleet | string, key: string, to: string, options?: MigrateOptions): Promise<Result>;
+  /** Gives every guest of the hosts a verdict, and unless one is `refuse`, cordons the hosts and empties them. */
+  drain(hosts: string | readonly string[], options?: DrainOptions): Promise<DrainResult>;
+  /** Repairs broken placement rules and evens the load. */
+  rebalance(options?: ClusterRebalanceOptions): Promise<RebalanceResult>;
+  /** Host by host: drains it, calls `work`, waits for it, starts what was stopped, and lifts the cordon. */
+  maintain(hosts: readonly string[], work: MaintainHost, options: MaintainOptions): Promise<MaintainResult>;
   /** Every host, with what is assigned on it. */
   hosts(options?: CallOptions): Promise<Host[]>;
   /** The VMs that Drover manages. One that cannot be seen now has the state `unknown`. */
@@ -52,6 +78,12 @@ export function createCluster(options: ClusterOptions): Cluster {
     restart: (...args) => restart(runtime, ...args),
     disown: (...args) => disown(runtime, ...args),
     resolve: (...args) => resolve(runtime, ...args),
+    cordon: (...args) => cordon(runtime, ...args),
+    uncordon: (...args) => uncordon(runtime, ...args),
+    migrate: (...args) => migrate(runtime, ...args),
+    drain: (...args) => drain(runtime, ...args),
+    rebalance: (...args) => rebalance(runtime, ...args),
+    maintain: (...args) => maintain(runtime, ...args),
     hosts: (...args) => hosts(runtime, ...args),
     vms: (...args) => vms(runtime, ...args),
     on(name, listener) {

@@ -19,6 +19,8 @@ export interface ClusterEvents {
   };
   /** A long transfer has advanced. */
   progress: { activity: "upload" | "migration"; fleet: string; key: string; done: number; total: number };
+  /** `maintain` has come to a new phase with a host. `working` is your own function. */
+  maintenance: { runId: string; host: string; phase: "draining" | "working" | "waiting" | "starting" | "done" };
   /** An operation that carried out a plan is over, whether or not it reached its goal. */
   result: Result;
 }
@@ -29,6 +31,7 @@ export const EVENT_NAMES: readonly (keyof ClusterEvents)[] = [
   "step:end",
   "rollout",
   "progress",
+  "maintenance",
   "result",
 ];
 

@@ -64,6 +64,8 @@ export interface PendingChange {
   action: "create" | "update" | "restart" | "migrate" | "revert" | "delete";
   from?: string;
   to?: string;
+  /** The VM ran before a migration that stops it, so whoever finishes that starts it. */
+  resume?: boolean;
   /** What the mark said before the change, for a revert to return to. */
   before?: Pick<Mark, "image" | "nics" | "digests">;
 }
@@ -116,6 +118,7 @@ export const markSchema: z.ZodMiniType<Mark> = z.object({
       action: z.enum(["create", "update", "restart", "migrate", "revert", "delete"]),
       from: maybeText,
       to: maybeText,
+      resume: maybeFlag,
       before: z.optional(z.object({ image: maybeText, nics, digests })),
     }),
   ),

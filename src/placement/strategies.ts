@@ -65,7 +65,7 @@ export function placeAtRandom({ nodes }: Model, units: readonly Unit[], random: 
   }
 }
 
-function toCandidate({ host, capacity, cpus, memoryMiB, diskGiB, units }: Node): Candidate {
+export function toCandidate({ host, capacity, cpus, memoryMiB, diskGiB, units }: Node): Candidate {
   const free = {
     cpus: Math.max(0, capacity.cpus - cpus),
     memoryMiB: Math.max(0, capacity.memoryMiB - memoryMiB),
@@ -80,7 +80,7 @@ function badAnswer(part: string, expected: string, vm: string, host: string): Dr
   return new DroverError("invalid-input", message, { vm, host });
 }
 
-function filterReason({ filter }: CustomStrategy, unit: Unit, candidate: Candidate): string | undefined {
+export function filterReason({ filter }: CustomStrategy, unit: Unit, candidate: Candidate): string | undefined {
   for (const vm of filter ? unit.vms : []) {
     const answer: unknown = filter?.(candidate, vm);
     if (answer === true) continue;

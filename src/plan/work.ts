@@ -130,7 +130,10 @@ export function stepFor({ fleet, key, uid, guest, record }: Member, facts: Pick<
 /** Whether the VM is down once the task is through. */
 export function staysDown(task: Task): boolean {
   if (task.kind === "converge") return task.recipe.vm.state === "stopped";
-  if (task.kind === "migrate") return task.member.guest?.state === "stopped";
+  if (task.kind === "migrate") {
+    const { state, mark } = task.member.guest ?? {};
+    return !mark?.pending?.resume && (state === "stopped" || (state === "paused" && task.to !== undefined));
+  }
   return task.kind === "remove" || task.change === "stop";
 }
 

@@ -12,14 +12,16 @@ export function migrateHandler(executing: Executing, { member, to, disruptive }:
   function finishEarlier(): Promise<void> {
     return persist(session, async () => {
       const have = await fresh(session, member, { evenIfBusy: true });
-      const { from, to: target } = have.mark.pending ?? {};
+      const { from, to: target, resume } = have.mark.pending ?? {};
       if (from === undefined || target === undefined) return;
-      await writeVm(
+      const settled = await writeVm(
         session,
         member,
         "an earlier migration",
         async (driver, context) => (await driver.finishMigration?.(have, { from, to: target }, context)) ?? have,
       );
+      if (!resume || settled.state !== "stopped") return;
+      await writeVm(session, member, "the start", (driver, context) => driver.power(settled, "running", context));
     });
   }
 
@@ -29,7 +31,9 @@ export function migrateHandler(executing: Executing, { member, to, disruptive }:
       if (mark.pending?.from === undefined) return undefined;
       // A change that was pending before the move still is.
       const pending =
-        mark.pending.action === "migrate" ? undefined : { ...mark.pending, from: undefined, to: undefined };
+        mark.pending.action === "migrate"
+          ? undefined
+          : { ...mark.pending, from: undefined, to: undefined, resume: undefined };
       return { ...atRest(mark, have), pending };
     });
     await recordSettled(session, member, guest);
@@ -78,7 +82,8 @@ export function migrateHandler(executing: Executing, { member, to, disruptive }:
         }
         if (host === to || host === null) return undefined;
         const heldOn = disruptive || state === "stopped" ? host : undefined;
-        return { ...mark, heldOn, pending: { action: "migrate", ...mark.pending, from: host, to } };
+        const resume = (disruptive && state === "running") || undefined;
+        return { ...mark, heldOn, pending: { action: "migrate", ...mark.pending, from: host, to, resume } };
       });
     },
     async change(room) {

@@ -1,0 +1,158 @@
+import { planRebalance } from "../../placement/rebalance.js";
+import type { PlaceOptions, Rebalance } from "../../placement/types.js";
+import { stepFor } from "../work.js";
+import { appendTo, type Guest, guestsOf, type World } from "../world.js";
+import { type Board, boardOf, describeRefusals, type Leg, legsOf } from "./board.js";
+import { groupKey, type Present, type Roster } from "./roster.js";
+import { gatedStage, type HostLane, type HostTask, type HostWork, laneOf, moveLanes, workOf } from "./schedule.js";
+
+/** What a drain does about a guest that runs and cannot move. */
+export type Unmovable = "refuse" | "stop" | "leave";
+
+/** What a drain does with one guest. */
+export interface GuestVerdict {
+  name: string;
+  id: string;
+  /** With `key`, `null` for a guest that Drover does not manage. */
+  fleet: string | null;
+  key: string | null;
+  host: string;
+  /** A single `refuse` keeps the whole drain from starting. */
+  verdict: "migrate" | "stop" | "leave" | "refuse";
+  /** Where it migrates to. */
+  to: string | null;
+  /** Whether a guest that runs goes down, if only for a restart. */
+  downtime: boolean;
+  reason: string;
+}
+
+export interface DrainRequest {
+  hosts: readonly string[];
+  unmovable: Unmovable;
+  relaxSpread: boolean;
+  placement: PlaceOptions;
+}
+
+export interface DrainWork extends HostWork {
+  verdicts: GuestVerdict[];
+  /** The members that run now and do not move. */
+  staying: Present[];
+}
+
+/** A guest whose state cannot be read may well be running. */
+export const mayRun = ({ state }: Guest): boolean => state !== "stopped";
+
+export const guestsOn = (world: World, hosts: readonly string[]): Guest[] =>
+  guestsOf(world).filter(
+    ({ host, phase }) => host !== null && hosts.includes(host) && phase !== "retained" && phase !== "remnant",
+  );
+
+/** Gives way only as far as the running guests need: first stopped ones stay, and then spread is relaxed. */
+function evacuate(board: Board, request: DrainRequest, warnings: string[]): Rebalance {
+  const drain = board.hosts.map(({ name }) => name).filter((name) => request.hosts.includes(name));
+  const runs = (name: string): boolean => board.members.has(name) && board.members.get(name)?.guest.state !== "stopped";
+  const stranded = ({ stuck }: Rebalance): string[] => stuck.map(({ name }) => name).filter(runs);
+  let vms = board.vms;
+  const plan = (list: typeof vms): Rebalance =>
+    planRebalance({ hosts: board.hosts, vms: list }, { ...board.constraints, effort: request.placement.effort, drain });
+  let best = plan(vms);
+  const improve = (next: typeof vms): boolean => {
+    const attempt = stranded(best).length > 0 ? plan(next) : best;
+    if (stranded(attempt).length >= stranded(best).length) return false;
+    [best, vms] = [attempt, next];
+    return true;
+  };
+  improve(vms.map((vm) => (runs(vm.name) || vm.together !== undefined ? vm : { ...vm, movable: false })));
+  if (!request.relaxSpread) return best;
+  const stuck = new Set(stranded(best));
+  const groups = new Set(
+    vms.flatMap(({ name, spread, group }) => (stuck.has(name) && spread === "require" && group) || []),
+  );
+  if (improve(vms.map((vm) => (vm.group && groups.has(vm.group) ? { ...vm, spread: "prefer" } : vm)))) {
+    warnings.push(`The required spread of ${[...groups].join(", ")} is relaxed. Rebalance afterwards to restore it.`);
+  }
+  return best;
+}
+
+/** Stops wait for every move, so that a drain that fails has powered nothing off. */
+function stopLanes(roster: Roster, stops: ReadonlyMap<string, Present[]>, moves: readonly HostLane[]): HostLane[] {
+  const allMoves = moves.map(({ name }) => name);
+  return [...stops].flatMap(([group, members]) =>
+    members.map((member, index) => {
+      const changes = [{ field: "state", from: member.guest.state, to: "stopped" }];
+      const step = stepFor(member, { action: "update", changes, downtime: "stop", reason: "it cannot leave its host" });
+      const task: HostTask = { kind: "power", change: "stop", step, member, disruptive: true, hooks: true };
+      const stage = gatedStage(roster, task);
+      // `after` would put a VM that is down back in service. It runs when the VM is started again.
+      const policy = { ...stage.policy, after: undefined };
+      return laneOf(
+        `stop ${group} ${index}`,
+        { ...stage, policy },
+        task,
+        index > 0 ? [`stop ${group} ${index - 1}`] : allMoves,
+      );
+    }),
+  );
+}
+
+/** Gives every guest of the hosts a verdict. If one is `refuse`, the plan has it as blocked and must not be run. */
+export function planDrain(roster: Roster, request: DrainRequest): DrainWork {
+  const { hosts, unmovable, placement } = request;
+  const warnings: string[] = [];
+  const legs: Leg[] = [];
+  const obstacles = new Map<Guest, string>();
+  for (const platform of roster.world.platforms.values()) {
+    if (!platform.hosts.some(({ name }) => hosts.includes(name))) continue;
+    const board = boardOf(platform, roster, placement, true);
+    const { moves, why, stuck } = evacuate(board, request, warnings);
+    legs.push(...legsOf(board, roster, moves, why));
+    const refusals = new Map(stuck.map(({ name, reasons }) => [name, reasons]));
+    for (const [guest, { name }] of board.entries) {
+      const reasons = refusals.get(name);
+      if (reasons) obstacles.set(guest, board.fixed.get(guest) ?? describeRefusals(reasons));
+    }
+  }
+
+  const legOf = new Map<Guest, Leg>(legs.map((leg) => [leg.member.guest, leg]));
+  const stops = new Map<string, Present[]>();
+  const judge = (guest: Guest, member: Present | undefined): Pick<GuestVerdict, "verdict" | "reason"> => {
+    const leg = legOf.get(guest);
+    const how = leg?.disruptive ? "with a restart" : mayRun(guest) ? "while it runs" : "as it is, stopped";
+    if (leg) return { verdict: "migrate", reason: `it moves ${how}` };
+    const reason = obstacles.get(guest) ?? roster.whyNotOurs(guest);
+    if (!mayRun(guest)) return { verdict: "leave", reason: `it is stopped, and stays: ${reason}` };
+    if (unmovable !== "stop" || !member) return { verdict: unmovable === "leave" ? "leave" : "refuse", reason };
+    const obstacle = roster.whyStaysUp(member, stops.get(groupKey(member))?.length);
+    if (obstacle)
+      return {
+        verdict: "refuse",
+        reason: reason.includes(obstacle) ? reason : `${reason}; it cannot be stopped, as ${obstacle}`,
+      };
+    appendTo(stops, groupKey(member), member);
+    return { verdict: "stop", reason };
+  };
+  const guests = guestsOn(roster.world, hosts);
+  const verdicts = guests.map((guest): GuestVerdict => {
+    const member = roster.memberOf(guest);
+    const leg = legOf.get(guest);
+    const { verdict, reason } = judge(guest, member);
+    const who = { name: guest.name, id: guest.id, fleet: member?.fleet ?? null, key: member?.key ?? null };
+    const downtime = verdict === "stop" || leg?.disruptive === true;
+    return { ...who, host: guest.host ?? "", verdict, to: leg?.to ?? null, downtime, reason };
+  });
+
+  const blocked = verdicts
+    .filter(({ verdict }) => verdict === "refuse")
+    .map(({ key, name, reason }) => ({ key: key ?? name, reason }));
+  for (const { name, host, verdict, reason } of verdicts)
+    if (verdict === "leave") warnings.push(`${name} is left on ${host}: ${reason}`);
+  const moves = moveLanes(roster, legs);
+  const members = guests.flatMap((guest) => roster.memberOf(guest) ?? []);
+  const concerns = members.map(({ guest }) => guest);
+  const staying = members.filter(({ guest }) => guest.state === "running" && !legOf.has(guest));
+  return {
+    ...workOf(roster, [...moves, ...stopLanes(roster, stops, moves)], { blocked, warnings, concerns }),
+    verdicts,
+    staying,
+  };
+}

@@ -1,0 +1,61 @@
+import { finishMoveTask } from "../apply/tasks.js";
+import type { Blocked } from "../plan.js";
+import { freeStage, stepFor } from "../work.js";
+import type { Present, Roster } from "./roster.js";
+import { gatedStage, type HostLane, type HostTask, type HostWork, laneOf, workOf } from "./schedule.js";
+
+/** A VM by its lasting identity. */
+export interface VmName {
+  fleet: string;
+  uid: string;
+}
+
+/** Finishes the migrations that were cut off, as far as both of their hosts answer. Until then no plan can be trusted. */
+export function planUnfinished(roster: Roster): HostWork {
+  const answering = new Set([...roster.world.platforms.values()].flatMap(({ hosts }) => hosts.map(({ name }) => name)));
+  const lanes: HostLane[] = [];
+  const blocked: Blocked[] = [];
+  for (const member of roster.present) {
+    const { from, to, resume } = member.guest.mark.pending ?? {};
+    const finish = finishMoveTask(member);
+    if (!finish || !answering.has(from ?? "") || !answering.has(to ?? "")) continue;
+    const task = { ...finish, member, hooks: resume === true };
+    if (resume && roster.paceOf(member).isBlind) {
+      const reason = `A move that restarts it was cut off. Give the fleet "${member.fleet}" in the option fleets, or apply it.`;
+      blocked.push({ key: member.key, reason });
+    } else {
+      lanes.push(
+        laneOf(member.uid, resume ? gatedStage(roster, task) : freeStage(member.fleet, task.step.group, [task]), task),
+      );
+    }
+  }
+  return workOf(roster, lanes, { blocked });
+}
+
+function startLane(roster: Roster, member: Present): HostLane {
+  const changes = member.guest.state === "running" ? [] : [{ field: "state", from: member.guest.state, to: "running" }];
+  const step = stepFor(member, { action: "update", changes, reason: "it ran before its host's maintenance" });
+  const task: HostTask = { kind: "power", change: "start", step, member, disruptive: false, hooks: true };
+  const stage = gatedStage(roster, task);
+  return laneOf(member.uid, { ...stage, policy: { ...stage.policy, before: undefined } }, task);
+}
+
+/** Starts `vms`. One that its host has started by itself must still pass its gate, and be put back in service. */
+export function planRevival(roster: Roster, vms: readonly VmName[]): HostWork {
+  const uids = new Set(vms.map(({ uid }) => uid));
+  const back = roster.present.filter(({ uid }) => uids.has(uid));
+  const blocked = vms.flatMap(({ fleet, uid }): Blocked[] => {
+    const standing = roster.censuses.get(fleet)?.byUid.get(uid);
+    return standing && "reason" in standing ? [{ key: standing.record?.mark.key ?? uid, reason: standing.reason }] : [];
+  });
+  const warnings = back
+    .filter((member) => roster.paceOf(member).isBlind)
+    .map(
+      ({ key, fleet }) => `${key} is started without its health probe. Give the fleet "${fleet}" in the option fleets.`,
+    );
+  return workOf(
+    roster,
+    back.map((member) => startLane(roster, member)),
+    { blocked, warnings },
+  );
+}
