@@ -1,8 +1,12 @@
+import { readFileSync } from "node:fs";
 import { inspect } from "node:util";
 import { proxmox } from "drover/proxmox";
 import { describe, expect, it } from "vitest";
+import { inProcess } from "../../ssh/support/in-process.js";
+import { useKit } from "../../ssh/support/kit.js";
 import { group, lab, one, pathsOf, STATEFUL } from "./support.js";
 
+const kit = useKit(inProcess);
 const clonesIn = (requests: { path: string }[]) => requests.filter(({ path }) => path.endsWith("/clone"));
 
 describe("a node that is down", () => {
@@ -115,6 +119,16 @@ describe("endpoints", () => {
     expect(clonesIn(pve.requests)).toHaveLength(1);
   });
 
+  it("are reached through a bastion, and checked against their real name", async () => {
+    const { pve, open, reach } = await lab({ certificateNames: ["pve.internal"] });
+    const { via, ssh, server } = await kit.bastion();
+    const named = (name: string) => ({ via, ssh, endpoints: [pve.options.endpoints[0]!.replace("127.0.0.1", name)] });
+    await expect(open(named("other.internal")).hosts()).rejects.toMatchObject({ code: "tls" });
+    expect(pve.requests).toEqual([]);
+    expect(await reach(one(), false, open(named("pve.internal")))).toMatchObject([{ state: "running" }]);
+    expect(JSON.stringify(server.forwards)).toContain("pve.internal");
+  });
+
   it("get no token if a pin is wrong or the CA is unknown", async () => {
     const { pve, open } = await lab();
     await expect(open({ ca: undefined, fingerprints: [pve.fingerprints[1]!] }).hosts()).rejects.toMatchObject({
@@ -142,6 +156,19 @@ describe("credentials", () => {
       expect(pve.truth()).toHaveLength(2);
     },
   );
+
+  it.each(["8.4", "9"] as const)("with the privileges that the manual lists are enough on %s", async (version) => {
+    const { pve, open, reach } = await lab({ version });
+    const listed = /--privs "(.*)"/.exec(readFileSync("docs/proxmox.md", "utf8"))![1]!;
+    const privileges = (version === "9" ? listed : listed.replace("VM.GuestAgent.Audit", "VM.Monitor")).split(",");
+    const cluster = open({ token: pve.addToken("least@pve!t", { "/": privileges }) });
+    const spec = { ...STATEFUL, networks: [{ network: "vmbr1" }], storage: "local-lvm", placement: { host: "pve2" } };
+    expect(await reach(one(spec), false, cluster)).toMatchObject([{ address: expect.any(String) }]);
+    await reach(one({ ...spec, image: "debian-13", firmware: "uefi" }), true, cluster);
+    await cluster.destroy("shop");
+    await cluster.destroy("shop", { deleteKeptDisks: true });
+    expect(pve.truth()).toEqual([]);
+  });
 
   it("that are wrong are an error, and show neither in it nor in the driver", async () => {
     const { open, newDriver } = await lab();

@@ -237,12 +237,9 @@ describe("a change", () => {
   });
 
   it("still shows the restart after the runner died between the write and the restart", async () => {
-    const { pve, cluster, open, reach } = await lab();
+    const { pve, cluster, open, reach, crashAt } = await lab();
     await reach(one());
-    const crash = new AbortController();
-    const stop = pve.intercept(({ path }) => (path.endsWith("/shutdown") ? (crash.abort(), "drop-before") : undefined));
-    await expect(cluster.apply(one({ memory: "4GiB" }), { signal: crash.signal })).rejects.toThrow();
-    stop();
+    await expect(cluster.apply(one({ memory: "4GiB" }), { signal: crashAt("/shutdown") })).rejects.toThrow();
     expect(pve.guest("db")).toMatchObject({ config: { memory: "2048" }, pending: { memory: "4096" } });
 
     const next = open();

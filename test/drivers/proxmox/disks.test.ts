@@ -72,6 +72,18 @@ describe("a new image", () => {
     expect([pve.truth().map((vm) => vm.volumes), pve.orphans()]).toEqual([[volumes], []]);
   });
 
+  it("is given up cleanly if the spec goes back after a crash halfway", async () => {
+    const { pve, cluster, reach, crashAt } = await lab();
+    await reach(one(STATEFUL));
+    const { volumes } = pve.truth()[0]!;
+    for (const point of ["/move_disk", "/shutdown"]) {
+      const options = { allowDataLoss: true, signal: crashAt(point) };
+      await expect(cluster.apply(one({ ...STATEFUL, image: "debian-13" }), options)).rejects.toThrow();
+      await reach(one(STATEFUL));
+      expect(pve.truth().map((vm) => [vm.status, vm.volumes])).toEqual([["running", volumes]]);
+    }
+  });
+
   it("is not needed for a VM whose template has been deleted", async () => {
     const { pve, reach } = await lab();
     await reach(one({ clone: "full" }));
@@ -124,16 +136,10 @@ describe("a deletion", () => {
   });
 
   it("removes the scratch copy of a VM that was deleted by hand halfway through a replacement", async () => {
-    const { pve, cluster, reach } = await lab();
+    const { pve, cluster, reach, crashAt } = await lab();
     await reach(one());
-    const crash = new AbortController();
-    const stop = pve.intercept(({ path }) =>
-      path.endsWith("/move_disk") ? (crash.abort(), "drop-before") : undefined,
-    );
-    await expect(
-      cluster.apply(one({ image: "debian-13" }), { allowDataLoss: true, signal: crash.signal }),
-    ).rejects.toThrow();
-    stop();
+    const signal = crashAt("/move_disk");
+    await expect(cluster.apply(one({ image: "debian-13" }), { allowDataLoss: true, signal })).rejects.toThrow();
     pve.destroy("db");
     pve.cluster.publish();
     expect(pve.truth()).toHaveLength(1);

@@ -62,7 +62,19 @@ export async function lab(standIn: StandInOptions = {}, driver: Partial<ProxmoxO
     return vms;
   }
   const writes = () => pve.requests.filter((request) => request.writes);
-  return { pve, clock, store, cluster, open, newDriver, reach, writes };
+
+  /** A signal that ends its runner at the first request to this path, which then has no effect. */
+  function crashAt(ending: string): AbortSignal {
+    const crash = new AbortController();
+    const stop = pve.intercept(({ path, writes }) => {
+      if (!writes || !path.endsWith(ending)) return undefined;
+      stop();
+      crash.abort();
+      return "drop-before";
+    });
+    return crash.signal;
+  }
+  return { pve, clock, store, cluster, open, newDriver, reach, writes, crashAt };
 }
 
 /** A fleet of one VM named `db`. */
