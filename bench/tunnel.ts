@@ -22,7 +22,7 @@ interface Memory {
 async function hold(options: TunnelOptions): Promise<void> {
   const tunnel = await openTunnel(options);
   let samples: number[] = [];
-  setInterval(() => samples.push(process.memoryUsage.rss() / MIB), 25).unref();
+  setInterval(() => samples.push(process.memoryUsage.rss() / MIB), 100).unref();
   process.on("message", () => {
     const quarter = (index: number): number[] =>
       samples.slice((samples.length * index) / 4, (samples.length * (index + 1)) / 4);

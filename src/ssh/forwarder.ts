@@ -11,7 +11,7 @@ import type { Destination, Target } from "./destination.js";
 import { RefusedError } from "./errors.js";
 import { DEFAULT_CONNECT_TIMEOUT_MS, type SshOptions } from "./options.js";
 import { drain, type Passage, relay, reset } from "./relay.js";
-import type { SshStream } from "./stream.js";
+import { BUFFER_BYTES, type SshStream } from "./stream.js";
 import type { Tunnel, TunnelEvents } from "./tunnel-types.js";
 
 interface Route {
@@ -23,6 +23,7 @@ interface Route {
 }
 
 const LOOPBACK = "127.0.0.1";
+const CLIENT_OPTIONS = { allowHalfOpen: true, noDelay: true, highWaterMark: BUFFER_BYTES };
 const LONGEST_DRAIN_MS = 2000;
 const RETRYING = { clock: systemClock, attempts: Number.POSITIVE_INFINITY, longestDelayMs: 5000 };
 
@@ -41,7 +42,7 @@ export class Forwarder implements Tunnel {
   readonly #connection: SshConnection;
   readonly #events = new EventEmitter();
   readonly #passages = new Set<Passage>();
-  readonly #server = createServer({ allowHalfOpen: true, noDelay: true }, (client) => void this.#serve(client));
+  readonly #server = createServer(CLIENT_OPTIONS, (client) => void this.#serve(client));
   readonly #closed = linkSignals();
   /** Fires later than `#closed`, once what clients have sent has left. */
   readonly #cut = linkSignals();

@@ -1,6 +1,7 @@
 import type { Socket } from "node:net";
 import { finished } from "node:stream/promises";
 import { systemClock } from "../base/clock.js";
+import { batchWrites } from "./batch.js";
 import type { SshStream } from "./stream.js";
 
 const QUIET_MS = 20;
@@ -15,6 +16,7 @@ export function reset(client: Socket): void {
 
 /** Joins a client to its stream. Each direction ends by itself, and the slower side holds back the faster. */
 export function relay(client: Socket, stream: SshStream): void {
+  stream.on("data", () => batchWrites(client));
   client.pipe(stream).pipe(client);
   stream.once("close", () => {
     if (stream.readableEnded && !stream.errored) client.resume().destroySoon();

@@ -18,7 +18,8 @@ export interface Channel {
   close(): void;
 }
 
-const BUFFER_BYTES = 256 * 1024;
+/** Enough that a steady transfer moves in large batches. Only a stalled one holds this much. */
+export const BUFFER_BYTES = 1024 * 1024;
 const STDERR_BYTES = 16 * 1024;
 
 /** An SSH channel with the manners of a `net.Socket`, so that TLS and HTTP clients can run on it. */

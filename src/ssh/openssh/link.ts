@@ -2,6 +2,7 @@ import type { Socket } from "node:net";
 import type { DroverError } from "../../base/errors.js";
 import { linkSignals, untilAborted } from "../../base/wait.js";
 import { Acknowledger } from "../acknowledger.js";
+import { batchWrites } from "../batch.js";
 import { linkLost, type Named, type Request, released } from "../errors.js";
 import { atMost, FAREWELL_MS, type Link, reasonOf } from "../link.js";
 import type { SshStream } from "../stream.js";
@@ -45,7 +46,9 @@ export class OpenSshLink implements Link, Carrier {
 
   send(type: number, fields: Field[]): void {
     this.#acknowledger.spoke();
-    if (this.socket.writable) this.socket.write(packet(type, fields));
+    if (!this.socket.writable) return;
+    batchWrites(this.socket);
+    this.socket.write(packet(type, fields));
   }
 
   forget(id: number): void {

@@ -73,6 +73,25 @@ export class Fields {
   }
 }
 
+/** Cuts chunks into frames, copying only a frame that spans chunks. */
+function frameSplitter(onFrame: (body: Buffer) => void): (chunk: Buffer) => void {
+  let parts: Buffer[] = [];
+  let missing = 4;
+  let isBody = false;
+  return (chunk) => {
+    for (let at = 0; at < chunk.length; ) {
+      const part = chunk.subarray(at, at + missing);
+      parts.push(part);
+      at += part.length;
+      missing -= part.length;
+      if (missing > 0) return;
+      const whole = parts.length === 1 ? part : Buffer.concat(parts);
+      [parts, missing, isBody] = [[], isBody ? 4 : whole.readUInt32BE(0), !isBody];
+      if (!isBody) onFrame(whole);
+    }
+  };
+}
+
 /** Switches a control socket to proxy mode, calls `onReady`, and from then on passes each message to `onMessage`. */
 export function startProxy(
   socket: Socket,
@@ -93,15 +112,10 @@ export function startProxy(
     onReady();
   };
 
-  let rest: Buffer = Buffer.alloc(0);
+  const split = frameSplitter((body) => take(new Fields(body)));
   socket.on("data", (chunk: Buffer) => {
-    rest = rest.length === 0 ? chunk : Buffer.concat([rest, chunk]);
     try {
-      while (rest.length >= 4 && rest.length >= 4 + rest.readUInt32BE(0)) {
-        const body = rest.subarray(4, 4 + rest.readUInt32BE(0));
-        rest = rest.subarray(4 + body.length);
-        take(new Fields(body));
-      }
+      split(chunk);
     } catch (error) {
       // A fault in a listener of the caller's is not a fault of the link.
       if (isProxy && !(error instanceof RangeError)) throw error;

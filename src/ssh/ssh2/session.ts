@@ -4,6 +4,7 @@ import type { DroverError } from "../../base/errors.js";
 import { formatDuration } from "../../base/units.js";
 import { linkSignals, untilAborted } from "../../base/wait.js";
 import { Acknowledger } from "../acknowledger.js";
+import { batchWrites } from "../batch.js";
 import type { Hop } from "../config/route.js";
 import { linkLost, RefusedError, type Request, released } from "../errors.js";
 import { atMost, FAREWELL_MS, type Link, reasonOf } from "../link.js";
@@ -17,7 +18,6 @@ export class Session implements Link {
   readonly #forwards = new Set<Promise<void>>();
   readonly #socketClosed: Promise<void>;
   #watchdog: NodeJS.Timeout | undefined;
-  #isCorked = false;
   #isOpenSsh = false;
   // ssh2 cannot send SSH_MSG_IGNORE. Cancelling a forward that was never made does as little, and draws no reply.
   readonly #acknowledger = new Acknowledger(() => this.#isUp && this.client.unforwardIn("localhost", 0));
@@ -110,21 +110,10 @@ export class Session implements Link {
     this.#ended.abort(reason);
   }
 
-  /** ssh2 writes each packet of 32 KiB by itself; this sends all those of one turn in one system call. */
-  #batchWrites(): void {
-    if (this.#isCorked) return;
-    this.#isCorked = true;
-    this.socket.cork();
-    process.nextTick(() => {
-      this.#isCorked = false;
-      this.socket.uncork();
-    });
-  }
-
   #adopt(channel: ClientChannel, isCommand: boolean): SshStream {
     const stream = new SshStream({
       write: (chunk, done) => {
-        this.#batchWrites();
+        batchWrites(this.socket);
         this.#acknowledger.spoke();
         if (this.#isUp && channel.writable) channel.write(chunk, done);
         else done();

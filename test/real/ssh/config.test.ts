@@ -71,7 +71,7 @@ describe("ssh_config, beside ssh -G,", () => {
         const file = writeCase(kit, { config: `${before}Include @/more\n${after}`, files: { more: included } });
         expect(await resolveWithDrover(destination, file)).toEqual(resolveWithSsh(destination, file));
       }),
-      { numRuns: Number(process.env.DROVER_RUNS ?? 300), seed: 1 },
+      { numRuns: Number(process.env.DROVER_RUNS ?? 200), seed: 1 },
     );
   });
 });

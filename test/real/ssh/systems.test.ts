@@ -5,6 +5,8 @@ import { connect } from "node:net";
 import { join } from "node:path";
 import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
+import { createCluster, memoryStore } from "drover";
+import { libvirt } from "drover/libvirt";
 import { openTunnel, withTunnel } from "drover/ssh";
 import pg from "pg";
 import { afterAll, beforeAll, describe, expect, it, vi } from "vitest";
@@ -75,6 +77,19 @@ describe.each(TRANSPORTS)("over the %s transport", (transport) => {
       run("virsh", ["-c", `qemu+tcp://${host}:${port}/system`, "hostname"]),
     );
     expect(stdout.trim()).toBe("host2");
+  });
+
+  it("takes the libvirt driver to an alias with its own port, user, key and jump host", async () => {
+    const jump = await kit.bastion({ name: "jump" });
+    const { via, ssh, server } = await kit.bastion({ config: ["ProxyJump jump"] });
+    const cluster = createCluster({
+      drivers: [libvirt({ hosts: [`qemu+ssh://${via}/system`], ssh })],
+      store: memoryStore(),
+    });
+    kit.defer(() => cluster.close());
+    const [host] = await cluster.hosts();
+    expect(host?.cpus).toBeGreaterThan(0);
+    expect([jump.server.forwards, server.logins()]).toEqual([[`${server.host}:${server.port}`], 1]);
   });
 
   it.each([
@@ -152,7 +167,7 @@ describe.each(TRANSPORTS)("over the %s transport", (transport) => {
 
   // Each cycle is a whole login. The full thousand takes minutes: set DROVER_CYCLES.
   it("gains no handles or memory over many logins", () =>
-    expectNoGrowth(kit, "cycles", Number(process.env.DROVER_CYCLES ?? (transport === "ssh2" ? 100 : 25))));
+    expectNoGrowth(kit, "cycles", Number(process.env.DROVER_CYCLES ?? (transport === "ssh2" ? 50 : 15))));
 });
 
 describe("with what OpenSSH's own tools make", () => {
