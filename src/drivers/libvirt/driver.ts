@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { DroverError, throwIfAborted } from "../../base/errors.js";
-import { untilAborted } from "../../base/wait.js";
+import { linkSignals, untilAborted } from "../../base/wait.js";
 import type { Driver, DriverContext } from "../driver.js";
 import { converge } from "./change/converge.js";
 import { claimGuest, type Guest } from "./change/guest.js";
@@ -39,7 +39,16 @@ export function libvirt(options: LibvirtOptions): Driver {
 
   const run = async <T>(context: DriverContext, work: (site: Site) => Promise<T>): Promise<T> => {
     throwIfAborted(context.signal);
-    return untilAborted(work(new Site(hosts, settings, context)), context.signal);
+    // Many waits listen at once, and past ten listeners on the caller's signal Node prints a warning.
+    const { signal, release } = linkSignals(context.signal);
+    const own: DriverContext = {
+      signal,
+      clock: context.clock,
+      beforeWrite: () => context.beforeWrite(),
+      progress: (...report) => context.progress(...report),
+      once: (key, read) => context.once(key, read),
+    };
+    return untilAborted(work(new Site(hosts, settings, own)), signal).finally(release);
   };
   const change = (have: LibvirtFound, context: DriverContext, work: (guest: Guest) => Promise<void>) =>
     run(context, async (site) => {

@@ -107,7 +107,7 @@ test("a transient guest with a stale twin is one VM that survives a restart, and
 
   await lab.virsh(old, ["start", id]);
   await expect(cluster.apply(single({ memory: "384MiB" }))).rejects.toThrow(/runs on several hosts/);
-  await cluster.resolve("shop", "db", { host: now });
+  await cluster.resolve("shop", "db", { keep: { host: now } });
   expect(await allDomains()).toEqual([`${now}/db`]);
   expect(await lab.volumes(old)).toEqual(staleVolumes);
 });

@@ -18,7 +18,7 @@ const { call } = RpcClient.prototype;
 let seen = 0;
 
 RpcClient.prototype.call = function (this: RpcClient, procedure, ...args) {
-  const reply = call.call(this, procedure as never, ...(args as never));
+  const reply: Promise<unknown> = Reflect.apply(call, this, [procedure, ...args]);
   if ((procedure as unknown) === CALL[kill.call] && ++seen === (kill.nth ?? 1)) {
     if (kill.withoutReply) setTimeout(die, 30);
     reply.then(die, die);
