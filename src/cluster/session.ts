@@ -2,7 +2,7 @@ import { DroverError, isDroverError, messageOf, throwIfAborted } from "../base/e
 import { retry } from "../base/retry.js";
 import { withDeadline } from "../base/wait.js";
 import type { Driver, DriverContext } from "../drivers/driver.js";
-import type { Sighting, VmRef } from "../drivers/observed.js";
+import type { Found, Sighting, VmRef } from "../drivers/observed.js";
 import type { HeldLock } from "../identity/locks/locks.js";
 import type { Member } from "../plan/work.js";
 import { batchLookups } from "./observe/batch.js";
@@ -23,6 +23,7 @@ export class Session {
     /** The fleets that the operation concerns, which are locked unless it only reads. */
     readonly fleets: readonly string[],
     private readonly locks: readonly HeldLock[] | undefined,
+    readonly needsAddresses?: SessionScope["needsAddresses"],
   ) {}
 
   get isReadOnly(): boolean {
@@ -103,6 +104,8 @@ export interface SessionScope {
   fleets: readonly string[];
   /** Takes no lock, and refuses every write. */
   readOnly?: boolean | undefined;
+  /** Whose addresses a read-only operation uses. By default, everyone's. */
+  needsAddresses?: ((guest: Found) => boolean) | undefined;
   signal?: AbortSignal | undefined;
 }
 
@@ -121,6 +124,8 @@ export function withSession<T>(
   };
   return runtime.track(scope.signal, async (signal) => {
     throwIfAborted(signal);
-    return scope.readOnly ? work(new Session(runtime, signal, fleets, undefined)) : lockFrom([], signal);
+    return scope.readOnly
+      ? work(new Session(runtime, signal, fleets, undefined, scope.needsAddresses))
+      : lockFrom([], signal);
   });
 }

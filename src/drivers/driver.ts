@@ -21,10 +21,10 @@ export interface Driver<Detail = unknown, Resolved = unknown> {
   readonly traits: DriverTraits;
 
   /**
-   * Lists every host and guest. What does not answer goes in `silent`; wrong credentials throw. With
-   * `addresses: false`, a driver may leave out the addresses of marked guests that would cost a request each.
+   * Lists every host and guest. What does not answer goes in `silent`; wrong credentials throw. Where addresses cost a
+   * request of their own, a driver may leave out those of a guest for which `needsAddresses` is false.
    */
-  observe(context: DriverContext, scope?: { addresses?: boolean }): Promise<Inventory<Detail>>;
+  observe(context: DriverContext, needsAddresses?: (guest: Found) => boolean): Promise<Inventory<Detail>>;
 
   /**
    * Takes a fresh look at some VMs, wherever they are: each guest with one of these ids, any with one of these uids

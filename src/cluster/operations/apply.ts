@@ -1,4 +1,5 @@
 import * as z from "zod/mini";
+import type { Found } from "../../drivers/observed.js";
 import type { Fleet } from "../../model/fleet.js";
 import type { ApplyWork } from "../../plan/apply/apply.js";
 import { assertLossAllowed, assertWithinReview, readPlan } from "../../plan/approval.js";
@@ -30,7 +31,10 @@ export interface ApplyOptions extends PlanOptions {
 export async function plan(runtime: Runtime, fleet: Fleet, options: PlanOptions = {}): Promise<Plan> {
   checkOptions("plan", options, { owner: z.optional(word) });
   const declared = declare(fleet);
-  const scope = { fleets: [declared.fleet.name], readOnly: true, signal: options.signal };
+  // Marks hold the addresses that Drover gave out, so a plan asks only for those of a VM that it may adopt.
+  const adopts = declared.fleet.groups.some(({ members }) => members.some(({ adopt }) => adopt));
+  const needsAddresses = ({ mark }: Found): boolean => adopts && !mark;
+  const scope = { fleets: [declared.fleet.name], readOnly: true, needsAddresses, signal: options.signal };
   return withSession(runtime, scope, async (session) => (await planFleet(session, declared, options)).work.plan);
 }
 

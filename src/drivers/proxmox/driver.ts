@@ -48,7 +48,7 @@ export function proxmox(given: ProxmoxOptions): Driver {
     type: "proxmox",
     name: settings.name,
     traits: { placement: "drover", uniqueIds: true, concurrency: settings.concurrency },
-    observe: async (context, scope) => observe(await begin(context), scope?.addresses ?? true),
+    observe: async (context, needsAddresses = () => true) => observe(await begin(context), needsAddresses),
     lookup: async (refs, context) => lookup(await begin(context), refs),
     resolve: async (request, context) => resolve(await begin(context), request),
     diff,

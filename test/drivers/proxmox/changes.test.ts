@@ -261,6 +261,28 @@ describe("a change", () => {
     expect(Object.keys(pve.truth()[0]!.volumes).sort()).toEqual(["ide2", "scsi0", "scsi1"]);
   });
 
+  it("calls off the pending removal of a disk that is declared again", async () => {
+    const { pve, cluster, reach } = await lab();
+    await reach(one(base));
+    const { volumes } = pve.truth()[0]!;
+    pve.guest("db").refusesUnplug = true;
+    await expect(
+      cluster.apply(one({ ...base, disks: base.disks.slice(0, 1) }), { allowDataLoss: true }),
+    ).rejects.toThrow();
+    await reach(one(base));
+    expect([pve.truth()[0]!.volumes, pve.guest("db").pendingDelete.size]).toEqual([volumes, 0]);
+  });
+
+  it("leaves no trace of a change that the spec takes back after a crash", async () => {
+    const { pve, cluster, reach, crashAt } = await lab();
+    await reach(one(base));
+    const { config } = pve.truth()[0]!;
+    const changed = one({ ...base, cpus: 8, cpuModel: "host", cloudInit: { ...base.cloudInit, user: "dev" } });
+    await expect(cluster.apply(changed, { signal: crashAt("/shutdown") })).rejects.toThrow();
+    await reach(one(base));
+    expect(pve.guest("db").config).toEqual({ ...config, description: expect.any(String) });
+  });
+
   it("restarts a group within its floor, HA members too", async () => {
     const { pve, reach } = await lab();
     const sized = (memory: string): Fleet => ({

@@ -195,6 +195,15 @@ describe("renames", () => {
 });
 
 describe("adoption", () => {
+  it("takes the address of a DHCP guest from its agent", async () => {
+    const { pve, cluster, reach } = await lab();
+    const guest = pve.addGuest({ vmid: 200, name: "db", config: { cores: "2", memory: "2048" } });
+    guest.agent = [{ name: "eth0", mac: guest.config.net0!.slice(7, 24), addresses: ["192.0.2.120"] }];
+    const fleet = one({ adopt: true, networks: STATEFUL.networks });
+    expect((await cluster.plan(fleet)).steps).toMatchObject([{ action: "adopt", impact: "none" }]);
+    expect([await reach(fleet), guest.boots]).toMatchObject([[{ id: "200", address: "192.0.2.120" }], 1]);
+  });
+
   it("takes over a hand-made VM with no restart, reserves its address, and needs no store afterwards", async () => {
     const { pve, cluster, open, reach } = await lab();
     const config = {

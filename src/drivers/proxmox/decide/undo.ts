@@ -1,5 +1,5 @@
 import { isDriveSlot } from "../read/config.js";
-import type { Guest } from "../read/guest.js";
+import { type Guest, namedDisksOf } from "../read/guest.js";
 import { notesOf, type Undo, undoOf } from "../read/notes.js";
 import type { Edits } from "./edits.js";
 
@@ -15,4 +15,15 @@ export function undoFor(guest: Guest, edits: Edits): string {
     else undo.keys = keys;
   }
   return JSON.stringify(undo);
+}
+
+/**
+ * What an unfinished change left pending and the spec no longer asks for. The next start would carry it out, even the
+ * removal of a disk that is wanted again.
+ */
+export function abandonedKeys(guest: Guest, wanted: Edits): string[] {
+  const notes = notesOf(guest.mark);
+  if (notes.stage === undefined) return [];
+  const ours = [...Object.keys(undoOf(notes)?.keys ?? {}), ...namedDisksOf(guest).map(({ slot }) => slot)];
+  return Object.keys(guest.pending).filter((key) => !(key in wanted) && (ours.includes(key) || /^net\d+$/.test(key)));
 }

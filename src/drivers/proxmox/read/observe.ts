@@ -78,13 +78,16 @@ async function orSilence<T extends Seen>(
   }
 }
 
-export function observe(operation: Operation, addresses: boolean): Promise<Inventory<Guest | undefined>> {
+export function observe(
+  operation: Operation,
+  needsAddresses: (guest: FoundGuest) => boolean,
+): Promise<Inventory<Guest | undefined>> {
   operation.memory.silent.clear();
   const look = withView(operation, async (view) => {
     const rows = await operation.api.resources();
     assertSighted(rows);
     const found = await pLimit(CONNECTIONS).map(await readAll(operation, view, rows), (each) =>
-      addresses && each.mark ? withAgentAddresses(operation, each) : each,
+      needsAddresses(each) ? withAgentAddresses(operation, each) : each,
     );
     const silent = view.silences();
     const names = [...view.nodes.keys()].filter((name) => !silent.some(({ host }) => host === name)).sort();

@@ -5,17 +5,18 @@ import type { Mark } from "../../../model/mark.js";
 import type { Diff, Wanted } from "../../driver.js";
 import { says, tolerate } from "../api/errors.js";
 import { diff, differencesOf, hasPendingDevice } from "../decide/diff.js";
+import { newDisks, unwantedDisks } from "../decide/disks.js";
 import { EDITABLE, type Edits, editsFor } from "../decide/edits.js";
 import type { Resolved } from "../decide/resolve.js";
 import type { Source } from "../decide/source.js";
-import { undoFor } from "../decide/undo.js";
+import { abandonedKeys, undoFor } from "../decide/undo.js";
 import type { Operation } from "../operation.js";
 import { printDescription } from "../read/description.js";
 import { type FoundGuest, isUnbuilt, lacksRoot, namedDisksOf, rootOf, toFound } from "../read/guest.js";
 import { type Notes, withNotes } from "../read/notes.js";
 import { readVmid } from "../read/observe.js";
 import { cloneTo } from "./clone.js";
-import { freeDetached, grow, newDisks, swapRoot } from "./disks.js";
+import { freeDetached, grow, swapRoot } from "./disks.js";
 import { transfer } from "./migrate.js";
 import { OwnedVm } from "./owned-vm.js";
 import { setPower, stop } from "./power.js";
@@ -101,23 +102,16 @@ async function writePlugging(vm: OwnedVm, restarts: boolean, write: Parameters<O
   throw new DroverError("plan-changed", message);
 }
 
-/** The data disks that the mark names and the spec no longer does. */
-function unwantedDisks({ guest }: OwnedVm, { vm: { disks } }: Want): Edits {
-  const unwanted = namedDisksOf(guest).filter(
-    ({ serial }) =>
-      disks?.every(({ name }) => name !== serial) && guest.mark?.disks.some(({ name }) => name === serial),
-  );
-  return Object.fromEntries(unwanted.map(({ slot }) => [slot, null]));
-}
-
 /** Makes the changes that take more than one write. The keys go first, so that a refusal finds the guest still up. */
 async function change(vm: OwnedVm, want: Want, plan: Diff, edits: Edits): Promise<void> {
   const { image = "", disks = [], rootDiskMiB } = want.vm;
   const restarts = isDisruptive(plan.downtime);
   const source = plan.replaces || lacksRoot(vm.guest) ? sourceOn(vm.guest.node, want) : undefined;
   const mark = interimMark(vm, want, plan, edits);
-  if (Object.keys(edits).length > 0 || !sameJson(mark, vm.guest.mark))
-    await writePlugging(vm, restarts, { edits, mark });
+  const withdrawn = abandonedKeys(vm.guest, { ...edits, ...unwantedDisks(vm.guest, want) });
+  if (Object.keys(edits).length + withdrawn.length > 0 || !sameJson(mark, vm.guest.mark)) {
+    await writePlugging(vm, restarts, { edits, mark, withdrawn });
+  }
 
   if (source) await stageRoot(vm, image, source, poolOf(vm.operation, want));
   if (restarts) await stop(vm);
@@ -125,17 +119,15 @@ async function change(vm: OwnedVm, want: Want, plan: Diff, edits: Edits): Promis
   await clearIncoming(vm);
   await freeDetached(vm, vm.notes.discard);
 
-  const [removed, added] = [unwantedDisks(vm, want), newDisks(vm.guest, want)];
+  const [removed, added] = [unwantedDisks(vm.guest, want), newDisks(vm.guest, want)];
   if (Object.keys(removed).length > 0) await writePlugging(vm, restarts, { edits: removed, destroys: true });
   // One at a time: a write that fails halfway would leave its earlier volumes pending.
   for (const [slot, drive] of Object.entries(added)) await writePlugging(vm, restarts, { edits: { [slot]: drive } });
   await grow(vm, rootOf(vm.guest), rootDiskMiB);
-  for (const { name, sizeMiB } of disks)
-    await grow(
-      vm,
-      namedDisksOf(vm.guest).find(({ serial }) => serial === name),
-      sizeMiB,
-    );
+  for (const { name, sizeMiB } of disks) {
+    const drive = namedDisksOf(vm.guest).find(({ serial }) => serial === name);
+    await grow(vm, drive, sizeMiB);
+  }
 }
 
 const ONE_WRITE = new Set(["name", "tags", "description", "autostart", "state"]);
@@ -150,7 +142,9 @@ async function bringInLine(vm: OwnedVm, want: Want, agreed: Diff | undefined): P
   const plan = replan(vm, want, agreed);
   const { guest } = vm;
   const kinds = differencesOf(toFound(guest), guest, want).map(({ kind }) => kind);
-  const edits = editsFor(guest, want, isUnbuilt(guest) ? EDITABLE : kinds);
+  // An unfinished change may have written values that no digest knows of, and that the spec has since taken back.
+  const rewritesAll = vm.notes.stage !== undefined && (guest.state === "stopped" || isDisruptive(plan.downtime));
+  const edits = editsFor(guest, want, rewritesAll ? EDITABLE : kinds);
   // A clone inherits its template's protection, and the holder of kept disks is flagged as a template.
   for (const flag of isUnbuilt(guest) ? ["protection", "template"] : []) {
     if (guest.config[flag] && want.resolved.options.config?.[flag] === undefined) edits[flag] = null;

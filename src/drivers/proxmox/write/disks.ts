@@ -1,16 +1,10 @@
 import { DroverError } from "../../../base/errors.js";
-import type { Wanted } from "../../driver.js";
 import { tolerate } from "../api/errors.js";
-import { type Edits, homeStorage } from "../decide/edits.js";
-import type { Resolved } from "../decide/resolve.js";
-import { MOST_DATA_DISKS } from "../decide/spec.js";
 import { follow } from "../operation.js";
-import { type Drive, drivesOf, freeSlot, parseProperties, printProperties, readDrive } from "../read/config.js";
-import { type Guest, namedDisksOf, rootOf } from "../read/guest.js";
-import { INCOMING_SLOT, notesOf } from "../read/notes.js";
+import { type Drive, drivesOf, parseProperties, printProperties, readDrive } from "../read/config.js";
+import { rootOf } from "../read/guest.js";
+import { INCOMING_SLOT } from "../read/notes.js";
 import type { OwnedVm } from "./owned-vm.js";
-
-type Want = Wanted<Resolved>;
 
 export async function grow(vm: OwnedVm, drive: Drive | undefined, sizeMiB: number | undefined): Promise<void> {
   if (!drive || sizeMiB === undefined || drive.sizeMiB >= sizeMiB) return;
@@ -18,21 +12,6 @@ export async function grow(vm: OwnedVm, drive: Drive | undefined, sizeMiB: numbe
   const request = { disk: drive.slot, size: `${sizeMiB}M`, digest: vm.guest.digest };
   await follow(vm.operation, await vm.operation.api.resize(vm.guest, request));
   await vm.refresh();
-}
-
-/** The data disks to allocate. A disk's name is its serial number, so it has one from its first moment. */
-export function newDisks(guest: Guest, want: Want): Edits {
-  const waiting = Object.entries(guest.pending).map(([slot, text]) => [slot, text ?? ""] as const);
-  const taken = { ...Object.fromEntries(waiting), ...guest.config, [notesOf(guest.mark).root ?? "scsi0"]: "" };
-  const present = [...namedDisksOf(guest), ...drivesOf(Object.fromEntries(waiting))].map(({ serial }) => serial);
-  const edits: Edits = {};
-  for (const { name, sizeMiB, storage = homeStorage(guest, want) } of want.vm.disks ?? []) {
-    if (present.includes(name)) continue;
-    const slot = freeSlot(taken, "scsi", MOST_DATA_DISKS + 1);
-    if (!slot) throw new DroverError("unsupported", `VM ${guest.vmid} has no free SCSI slot for the disk "${name}".`);
-    edits[slot] = taken[slot] = `${storage}:${sizeMiB / 1024},serial=${name},discard=on`;
-  }
-  return edits;
 }
 
 /** Frees a root volume that was replaced. One that a snapshot holds stays, as a detached volume. */

@@ -17,6 +17,8 @@ export interface Write {
   text?: string | undefined;
   /** Drives that are removed lose their volumes too. */
   destroys?: boolean;
+  /** Keys whose pending change is called off. */
+  withdrawn?: readonly string[];
 }
 
 const identityOf = (mark: Mark | null | undefined): string => `${mark?.uid} ${mark?.owner} ${mark?.generation}`;
@@ -94,7 +96,7 @@ export class OwnedVm {
     });
   }
 
-  async write({ edits = {}, mark, text = this.guest.text, destroys }: Write): Promise<void> {
+  async write({ edits = {}, mark, text = this.guest.text, destroys, withdrawn = [] }: Write): Promise<void> {
     const { api } = this.operation;
     const all =
       mark === undefined ? edits : { ...edits, description: printDescription(text, mark ?? undefined) || null };
@@ -102,6 +104,7 @@ export class OwnedVm {
     const removed = Object.keys(all).filter((key) => all[key] === null);
     for (const [key, value] of Object.entries(all)) if (value !== null) params[key] = value;
     if (removed.length > 0) Object.assign(params, { delete: removed.join(",") }, destroys && { force: "1" });
+    if (withdrawn.length > 0) params.revert = withdrawn.join(",");
     if (mark !== undefined) this.lastSent = identityOf(mark);
     // Work on volumes can outlast a request, so it runs as a task.
     if (Object.keys(all).some(isDriveSlot)) await follow(this.operation, await api.postConfig(this.guest, params));
