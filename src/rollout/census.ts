@@ -48,7 +48,8 @@ async function look<T>(run: Run<T>, members: Member<T>[], signal: AbortSignal): 
     member.alwaysDown = healthy === false && member.alwaysDown !== false;
     member.healthySince = healthy ? (member.healthySince ?? now) : undefined;
     if (member.withdrawn) return;
-    run.setAvailable(member, member.healthySince !== undefined && now - member.healthySince >= run.timings.minReadyMs);
+    const isReady = member.healthySince !== undefined && now - member.healthySince >= run.timings.minReadyMs;
+    run.setAvailable(member, isReady && !member.drained);
   });
 }
 

@@ -10,8 +10,10 @@ export interface Member<T> {
   readonly item: T;
   readonly disruptive: boolean;
   outcome: Outcome;
-  /** In flight, gone for good, or left out of service by its hooks: no probe can make it count. */
+  /** In flight or gone for good, so it is not looked at. */
   withdrawn: boolean;
+  /** Between `before` and `after`: however healthy, it does not count. */
+  drained: boolean;
   /** Whether it counted as available when last seen. */
   available: boolean;
   /** Since when every look has found it healthy. */
@@ -61,6 +63,7 @@ export class Run<T> {
       disruptive,
       outcome: { status: "skipped" },
       withdrawn: false,
+      drained: false,
       available: true,
       healthySince: Number.NEGATIVE_INFINITY,
       alwaysDown: undefined,

@@ -21,7 +21,8 @@ export async function takeTurn<T>(run: Run<T>, member: Member<T>, tools: TurnToo
   const { signal } = tools;
   const { before, after } = job.usesHooks?.(item) === false ? { before: undefined, after: undefined } : job.policy;
   const staysDown = job.staysDown?.(item) ?? false;
-  let drained = false;
+  const wasUnfinished = job.isUnfinished?.(item) ?? false;
+  const wasServing = member.disruptive && member.healthySince !== undefined;
   let revertible = false;
   let judgedAt = job.clock.now();
   let noRoom: DroverError | undefined;
@@ -33,8 +34,9 @@ export async function takeTurn<T>(run: Run<T>, member: Member<T>, tools: TurnToo
   }
 
   async function rejoin(gone = false): Promise<void> {
+    job.assertActive?.();
     await call(after && (() => after(item, { signal, gone })));
-    drained = false;
+    member.drained = false;
   }
 
   function markHealthy(): void {
@@ -59,8 +61,8 @@ export async function takeTurn<T>(run: Run<T>, member: Member<T>, tools: TurnToo
 
   async function getReady(): Promise<boolean> {
     await call(job.prepare);
-    if (run.stopped) return false;
-    drained = before !== undefined;
+    if (run.stopped || !run.isActive()) return false;
+    member.drained = before !== undefined;
     await call(before);
     return hasRoom(before !== undefined);
   }
@@ -89,7 +91,7 @@ export async function takeTurn<T>(run: Run<T>, member: Member<T>, tools: TurnToo
     // A confirmation that failed may have discarded what a revert would return to.
     revertible = false;
     await call(job.confirm);
-    drained = after !== undefined;
+    member.drained = after !== undefined;
     await rejoin(staysDown);
     await call(job.commit);
     member.outcome = { status: "done" };
@@ -112,7 +114,9 @@ export async function takeTurn<T>(run: Run<T>, member: Member<T>, tools: TurnToo
         member.outcome = { status: "failed", error, reverted: false, revertError };
       }
     }
-    member.withdrawn = drained || !run.canSee;
+    // An earlier run may have drained it.
+    member.drained ||= after !== undefined && wasUnfinished;
+    member.withdrawn = !run.canSee;
   }
 
   try {
@@ -120,7 +124,7 @@ export async function takeTurn<T>(run: Run<T>, member: Member<T>, tools: TurnToo
     // Checked first, because the member may be in another runner's hands by now.
     if (!run.isActive()) return "ended";
     if (!isReady || run.stopped || !(await change())) {
-      if (drained) await rejoin();
+      if (member.drained && wasServing) await rejoin();
       member.withdrawn = false;
       return "deferred";
     }

@@ -43,7 +43,8 @@ export function createOperations(hardware: Hardware): Operations {
     context.beforeWrite();
     reach(have.host ?? "");
     const machine = hardware.with(have.id).find(({ id, host }) => id === have.id && host === have.host);
-    if (!machine) throw new DroverError("not-found", `${have.name} is not on ${have.host}.`, { retryable: true });
+    if (!machine || (machine.migratedAway && !have.migratedAway))
+      throw new DroverError("not-found", `${have.name} is not on ${have.host}.`, { retryable: true });
     if (machine.isMigrating) throw new DroverError("busy", `${have.name} is migrating.`, { retryable: true });
     assertOwned(have, hardware.markOf(machine));
     return machine;
