@@ -1,0 +1,60 @@
+import { cpSync, existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { run } from "../../lab/libvirt/install.js";
+
+export const WORK = join(tmpdir(), "drover-package");
+export const TARBALL = join(WORK, "drover.tgz");
+
+const SOURCES = `src scripts package.json package-lock.json tsconfig.json tsup.config.ts .npmrc .gitignore
+  README.md LICENSE`.split(/\s+/);
+
+/** A copy of what the package is built from, so that building it leaves this checkout alone. */
+export function copySources(name: string): string {
+  const folder = join(WORK, name);
+  for (const path of SOURCES.filter((it) => existsSync(it))) cpSync(path, join(folder, path), { recursive: true });
+  return folder;
+}
+
+/** The environment of a user's shell, without what `npm run` and the test runner have added. */
+export const userEnvironment = (): NodeJS.ProcessEnv =>
+  Object.fromEntries(
+    Object.entries(process.env).filter(
+      ([name]) => !/^(VITEST|NODE_ENV$|NODE_PATH$|npm_(package|lifecycle|config_local_prefix))/.test(name),
+    ),
+  );
+
+/** Runs a program and gives what it printed. A failure's message has both streams. */
+export async function output(folder: string, command: string, args: string[], env: object = {}): Promise<string> {
+  const options = { cwd: folder, env: { ...userEnvironment(), ...env }, maxBuffer: 2 ** 26 };
+  const { stdout } = await run(command, args, options).catch((error) => {
+    throw new Error(`${error.message}\n${error.stdout}`);
+  });
+  return stdout;
+}
+
+/** Installs packages with npm in a new, empty folder. */
+export async function installIn(name: string, packages: string[]): Promise<string> {
+  const folder = join(WORK, name);
+  mkdirSync(folder);
+  writeFileSync(join(folder, "package.json"), '{ "private": true }');
+  const quiet = { npm_config_audit: "false", npm_config_fund: "false", npm_config_update_notifier: "false" };
+  await output(folder, "npm", ["install", "--prefer-offline", ...packages], quiet);
+  return folder;
+}
+
+/** A package at the version that this checkout has. */
+export const pinned = (name: string): string =>
+  `${name}@${JSON.parse(readFileSync(join("node_modules", name, "package.json"), "utf8")).version}`;
+
+export const fixture = (name: string): string => readFileSync(new URL(`fixtures/${name}`, import.meta.url), "utf8");
+
+export const FORMATS = ["mjs", "cjs"] as const;
+
+/** Writes a fixture, which is an ES module, into `folder` in either format. */
+export function writeProgram(folder: string, name: string, format: (typeof FORMATS)[number]): string {
+  const source = fixture(`${name}.mjs`);
+  const commonJs = source.replace(/^import (\{.*\}) from (".*");$/gm, "const $1 = require($2);");
+  writeFileSync(join(folder, `${name}.${format}`), format === "mjs" ? source : commonJs);
+  return `${name}.${format}`;
+}
