@@ -104,7 +104,8 @@ export class Forwarder implements Tunnel {
     await withDeadline(deadline, (signal) => drain(this.#passages, signal)).catch(() => {});
     this.#route.signal?.removeEventListener("abort", this.#abort);
     this.#cut.abort();
-    for (const { client } of this.#passages) reset(client);
+    // Not a reset: an idle client with no error listener would take its process down just as the scope ends.
+    for (const { client } of this.#passages) client.destroy();
     await Promise.all([freed, this.#connection.release()]);
   }
 

@@ -78,5 +78,7 @@ export const DEFAULT_CONNECT_TIMEOUT_MS = 20_000;
 export const DEFAULT_KEEPALIVE_INTERVAL_MS = 10_000;
 export const DEFAULT_KEEPALIVE_COUNT = 3;
 
-/** Whether an entry of `keys` is the key itself and not its path. */
-export const isKeyText = (key: string): boolean => /-----BEGIN |^PuTTY-User-Key-File|\n/.test(key);
+const LONGEST_KEY_PATH = 300;
+
+/** Whether an entry of `keys` is the key itself. A mangled key must not pass for a path, since messages quote paths. */
+export const isKeyText = (key: string): boolean => key.length > LONGEST_KEY_PATH || /-----BEGIN |\n/.test(key);

@@ -37,6 +37,6 @@ export interface Tunnel extends AsyncDisposable {
   readonly signal: AbortSignal;
   /** Listens for an event, and returns a function that stops listening. */
   on<Name extends keyof TunnelEvents>(name: Name, listener: (event: TunnelEvents[Name]) => void): () => void;
-  /** Frees the port and cuts any client that is still connected. Safe to repeat. */
+  /** Frees the port and hangs up on any client that is still connected. Safe to repeat. */
   close(): Promise<void>;
 }

@@ -27,6 +27,8 @@ describe("ssh_config", () => {
     ["UTF-16", Buffer.from(`\ufeff${text}`, "utf16le")],
     ["big-endian UTF-16", Buffer.from(`\ufeff${text}`, "utf16le").swap16()],
     ["lone carriage returns", Buffer.from(text.replaceAll("\n", "\r"))],
+    ["mixed line ends and lines of spaces", Buffer.from("Host a\r\n \t\nUser me\rPort 2222\n\n\n")],
+    ["a comment in other scripts", Buffer.from(`# \u670d\u52a1\u5668 \u{1f680}\n${text}`)],
     ["a Latin-1 comment", Buffer.from(`# caf\u00e9\n${text}`, "latin1")],
     ["keywords of other versions", Buffer.from(`UseKeychain yes\n${text}`)],
   ])("is read when saved with %s", async (_how, bytes) => {

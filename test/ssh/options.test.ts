@@ -40,6 +40,14 @@ it("reads an encrypted key in PKCS #8", async () => {
   expect((await failureOf(logIn(via, { ...ssh, keys }))).message).toContain("it is encrypted");
 });
 
+it("does not quote a key that was pasted in base64", async () => {
+  const { via, ssh, userKey } = await kit.bastion({ keyless: true });
+  const pasted = Buffer.from(userKey.privateKey).toString("base64");
+  const { message } = await failureOf(logIn(via, { ...ssh, keys: [pasted] }));
+  expect(message).toContain("keys[0] (it is not a key that ssh2 can read)");
+  expect(message).not.toContain(pasted.slice(100, 140));
+});
+
 it("recognises a hardware key, and points to the OpenSSH transport", async () => {
   const type = "sk-ssh-ed25519@openssh.com";
   const blob = Buffer.concat([Buffer.of(0, 0, 0, type.length), Buffer.from(type), Buffer.alloc(40)]);

@@ -8,9 +8,9 @@ import { openTunnel, type Tunnel, type TunnelOptions, withTunnel } from "drover/
 const [mode, json = "", count = "0"] = process.argv.slice(2);
 const options = JSON.parse(json) as TunnelOptions;
 
-/** Leaves a client connected. */
+/** Leaves a client connected, and with no listener for errors. */
 async function talk({ host, port }: Tunnel): Promise<void> {
-  const client = connect({ host, port, allowHalfOpen: true }).on("error", () => {});
+  const client = connect({ host, port, allowHalfOpen: true });
   client.write("x");
   await once(client, "data");
 }
