@@ -4,6 +4,8 @@ const PRIMARY = { descriptor: 16, pathTables: 19, folder: 23 };
 const JOLIET = { descriptor: 17, pathTables: 21, folder: 24 };
 const TERMINATOR = 18;
 const FIRST_FILE = 25;
+// BusyBox gives up on a disk that ends before the places where it looks for other file systems.
+const SIZE_STEP = 256;
 const LABEL = "cidata";
 
 /** The bytes of a volume that {@link isSeed} needs. */
@@ -73,8 +75,7 @@ export function writeSeed(files: ReadonlyMap<string, string>): Buffer {
     next += Math.max(1, Math.ceil(extent.size / SECTOR));
     return extent;
   });
-  // Whole 64 KiB clusters, as block copies between hosts like them.
-  const image = Buffer.alloc(Math.ceil((next + 1) / 32) * 32 * SECTOR);
+  const image = Buffer.alloc(Math.ceil(next / SIZE_STEP) * SIZE_STEP * SECTOR);
   writeTree(image, PRIMARY, extents);
   writeTree(image, JOLIET, extents);
   image.write("\xffCD001\x01", TERMINATOR * SECTOR, "latin1");

@@ -1,0 +1,125 @@
+/** Connecting and planning over 900 domains on three lab hosts, beside virsh reading the same hosts. Needs root. */
+import { spawnSync } from "node:child_process";
+import { randomUUID } from "node:crypto";
+import { copyFile } from "node:fs/promises";
+import { join } from "node:path";
+import { createCluster, type Fleet, memoryStore } from "drover";
+import { libvirt } from "drover/libvirt";
+import { NAMESPACE } from "../src/drivers/libvirt/domain/record.js";
+import { LAB_FOLDER, type Lab, startLab } from "../test/lab/libvirt/index.js";
+import { run } from "../test/lab/libvirt/install.js";
+
+const PER_HOST = 300;
+const ROUNDS = 7;
+const TARGET = 2;
+const PLACEMENT = { overcommit: { cpus: 1000, memory: 1000 } };
+
+if (process.argv[2] !== "--locked") {
+  const args = ["-o", `${LAB_FOLDER}.lock`, process.execPath, ...process.execArgv, process.argv[1] ?? "", "--locked"];
+  process.exit(spawnSync("flock", args, { stdio: "inherit" }).status ?? 1);
+}
+
+const namesOn = (host: string): string[] => Array.from({ length: PER_HOST }, (_, index) => `${host}-vm${index}`);
+const VM = {
+  image: "base.qcow2",
+  cpus: 1,
+  memory: "256MiB",
+  state: "stopped" as const,
+  networks: [{ network: "br0" }],
+};
+const fleetOf = (names: string[]): Fleet => ({ name: "shop", defaults: VM, vms: names.map((name) => ({ name })) });
+
+/** Defines copies of a domain that Drover made, which is far quicker than making each. */
+async function populate(lab: Lab): Promise<void> {
+  const cluster = createCluster({ drivers: [libvirt(lab.driverOptions)], store: memoryStore() });
+  const { vms } = await cluster.apply({ ...fleetOf([]), vms: [{ name: "model", placement: { host: "host1" } }] });
+  const uid = vms[0]?.id ?? "";
+  // Digests are salted with the uid, so the copies go without the only one that they would have.
+  const model = (await lab.virsh("host1", ["dumpxml", "model"]))
+    .replace(/"digests":\{.*?\}/, '"digests":{}')
+    .replace('"pin":"host1"', "");
+  const images = (host: string): string => join(lab.folder, "hosts", host, "lib", "images");
+  const files = (await lab.volumes("host1")).filter((name) => name.includes(uid));
+  const fill = async ({ name: host }: { name: string }): Promise<void> => {
+    const definitions: string[] = [];
+    for (const name of namesOn(host)) {
+      const id = randomUUID();
+      const mac = `02${id.slice(-10).replace(/../g, ":$&")}`;
+      definitions.push(
+        model
+          .replaceAll(uid, id)
+          .replaceAll(vms[0]?.macs[0] ?? "", mac)
+          .replace(/(?<=[">])model(?=["<])/g, name)
+          .replaceAll("\n", ""),
+      );
+      for (const file of files) await copyFile(join(images("host1"), file), join(images(host), file.replace(uid, id)));
+    }
+    const defineAll =
+      "cd /run && split -l 1 - xml- && ls xml-* | sed 's/^/define /' | virsh -q && virsh pool-refresh default";
+    await lab.shell(host, defineAll, definitions.join("\n"));
+  };
+  await Promise.all(lab.hosts.map(fill));
+  await cluster.close();
+  await lab.virsh("host1", ["undefine", "model"]);
+}
+
+async function timed(work: () => Promise<unknown>): Promise<number> {
+  const start = performance.now();
+  await work();
+  return performance.now() - start;
+}
+
+const lab = await startLab();
+try {
+  await populate(lab);
+  const everyName = lab.hosts.flatMap(({ name }) => namesOn(name));
+  const batch = (host: string): string =>
+    [
+      "domstats --state --vcpu --balloon --nowait",
+      ...namesOn(host).map((name) => `metadata ${name} ${NAMESPACE}`),
+    ].join("; ");
+  const virsh = (ask: (host: string) => Promise<string>) => async (): Promise<void> => {
+    const outputs = await Promise.all(lab.hosts.map(({ name }) => ask(name)));
+    if (outputs.join().match(/<mark>/g)?.length !== everyName.length) throw new Error("virsh missed a domain.");
+  };
+  const plan = (fleet: Fleet, steps: number) => async (): Promise<void> => {
+    const cluster = createCluster({
+      drivers: [libvirt(lab.driverOptions)],
+      store: memoryStore(),
+      placement: PLACEMENT,
+    });
+    const result = await cluster.plan(fleet).finally(() => cluster.close());
+    if (result.steps.length !== steps || result.blocked.length > 0)
+      throw new Error(`Unexpected plan: ${JSON.stringify(result).slice(0, 600)}`);
+  };
+  const { networks: _, ...withoutNetworks } = VM;
+  const uriOf = (host: string): string => `qemu+ssh://root@${host}/system?command=${lab.folder}/ssh`;
+  const contenders = {
+    "virsh over qemu+ssh": virsh(
+      async (host) => (await run("virsh", ["-q", "-c", uriOf(host), batch(host)], { maxBuffer: 2 ** 26 })).stdout,
+    ),
+    "virsh run on each host by ssh": virsh((host) => lab.shell(host, `virsh -q '${batch(host)}'`)),
+    "plan 6 new VMs among the 900": plan({ name: "new", groups: [{ name: "web", count: 6, vm: VM }] }, 6),
+    "plan a fleet of all 900": plan({ ...fleetOf(everyName), defaults: withoutNetworks }, 0),
+  };
+
+  const times = new Map(Object.keys(contenders).map((name) => [name, [] as number[]]));
+  for (let round = 0; round < ROUNDS; round++) {
+    for (const [name, work] of Object.entries(contenders)) times.get(name)?.push(await timed(work));
+  }
+  const median = (name: string): number => times.get(name)?.toSorted((a, b) => a - b)[ROUNDS >> 1] ?? Number.NaN;
+  const peer = Math.min(...[...times.keys()].filter((name) => name.startsWith("virsh")).map(median));
+  const rows = [...times].map(([name, [first = 0]]) => {
+    const ratio = peer / median(name);
+    const verdict = name.startsWith("plan") && {
+      "× best virsh": Number(ratio.toFixed(2)),
+      target: TARGET,
+      met: ratio >= TARGET,
+    };
+    return [name, { "first ms": Math.round(first), "median ms": Math.round(median(name)), ...verdict }] as const;
+  });
+  console.table(Object.fromEntries(rows));
+  if (rows.some(([, row]) => row.met === false)) process.exitCode = 1;
+} finally {
+  await lab.stop();
+}
