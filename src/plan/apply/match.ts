@@ -123,7 +123,8 @@ function findExisting(
   if (standing?.status === "present") return { guest: standing.guest };
   if (standing?.status === "conflict" && standing.unmarked && vm.adopt) return { guest: standing.unmarked };
   if (standing?.status === "unknown" || standing?.status === "conflict") return { blocked: standing.reason };
-  if (standing?.status === "retained") return undefined;
+  // Its addresses were freed, and a store that cannot vouch may not know who has them now.
+  if (standing?.status === "retained") return census.doubt === undefined ? undefined : { blocked: census.doubt };
   const twin = strangers.get(`name:${vm.name}`)?.find(({ unreadableMark: it }) => it && it.fleet === undefined);
   if (twin) return { blocked: describeUnreadable(twin) };
   if (!standing && census.doubt) return { blocked: census.doubt };

@@ -1,0 +1,41 @@
+import { memoryStore } from "drover";
+import { describe, expect, it, vi } from "vitest";
+import { failure, setUp, vmFleet, webFleet } from "../support/cluster.js";
+
+describe("a VM that is made again around its kept disks", () => {
+  const db = { name: "db", disks: [{ name: "data", size: "1GiB", keep: true }], placement: { host: "a" } };
+  const cache = { name: "cache", placement: { host: "b" } };
+
+  async function withAddressReused() {
+    const world = setUp({ uniqueIds: false });
+    await world.cluster.apply(vmFleet(db));
+    const { addresses } = world.vm("db");
+    await world.cluster.destroy("shop");
+    await world.cluster.apply(vmFleet({ ...cache, networks: [{ network: "br0", address: `${addresses[0]}/24` }] }));
+    return { ...world, fleet: vmFleet(db, cache), addresses };
+  }
+
+  it("gets a new address if another VM has taken its old one", async () => {
+    const { cluster, fleet, vm, addresses } = await withAddressReused();
+    await cluster.apply(fleet);
+    expect(vm("db").addresses).not.toEqual(addresses);
+  });
+
+  it("waits while the store is lost and a silent host may be using its address", async () => {
+    const { open, fleet, lab } = await withAddressReused();
+    lab.setReachable("b", false);
+    const { blocked, steps } = await open({ store: memoryStore() }).plan(fleet);
+    expect([blocked.map(({ key }) => key), steps]).toEqual([["db", "cache"], []]);
+  });
+});
+
+describe("a member that a stopped rollout puts back", () => {
+  it("does not join the balancer if it was never created", async () => {
+    const { cluster, clock } = setUp();
+    const after = vi.fn();
+    const before = ({ name }: { name: string }) =>
+      name === "web-1" ? clock.sleep(1).then(() => Promise.reject(new Error("no"))) : clock.sleep(5000);
+    await failure(cluster.apply(webFleet({ count: 2, rollout: { before, after } })));
+    expect(after).not.toHaveBeenCalled();
+  });
+});
