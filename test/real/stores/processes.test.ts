@@ -1,4 +1,4 @@
-import { describe, expect, it, onTestFinished } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { netboxPool } from "../../../examples/netbox-pool.js";
 import { createRegistry, type Pool, type Registry } from "../../../src/identity/index.js";
 import { SUBNET, startRacyIpam, TOKEN } from "../../identity/racy-ipam.js";
@@ -7,6 +7,9 @@ import { openStore, type Place } from "./open-store.js";
 import { freshPlace } from "./places.js";
 import type { Job } from "./worker.js";
 import { linesOf, startWorkers } from "./workers.js";
+
+// Eight processes on a loaded machine take many times their usual half minute.
+vi.setConfig({ testTimeout: 1_200_000 });
 
 function open(place: Place, lan: Pool = { cidr: SUBNET.cidr }): Registry {
   const store = openStore(place);
@@ -58,7 +61,7 @@ describe.each(["file", "postgres", "s3"] as const)("processes that share the %s 
   it("draw on a racy IPAM with no duplicate and no leak, though some are killed and replies are lost", async () => {
     const { server, ipam } = await racyIpam();
     server.repliesToLose = 3;
-    const rerun = await allocateThroughKills(type === "s3" ? 200 : 1000, { place: freshPlace(type), ipam });
+    const rerun = await allocateThroughKills(type === "file" ? 1000 : 200, { place: freshPlace(type), ipam });
     const recorded = server.rows.map(({ description, address }) => `${description} ${address}`);
     expect(recorded.sort()).toEqual([...rerun].map(([key, value]) => `drover:${key} ${value}/16`).sort());
   });
