@@ -8,7 +8,7 @@ it("answers any number of waiters with one read a tick, and slows down to its lo
   const watch = new Watch<number, number>(async (keys) => reads.push(keys), 1000);
   await Promise.all([1, 2, 3].map((key) => watch.until([key], context, (tick) => (tick >= 40 ? tick : undefined))));
   expect(reads).toEqual(Array.from({ length: 40 }, () => [1, 2, 3]));
-  expect([context.pauses[0], context.pauses.at(-1)]).toEqual([100, 1000]);
+  expect([context.pauses[0], context.pauses.at(-1)]).toEqual([200, 1000]);
 });
 
 it("never answers with a read that began before the question", async () => {

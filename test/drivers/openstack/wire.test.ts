@@ -2,6 +2,8 @@ import { inspect } from "node:util";
 import { describe, expect, it } from "vitest";
 import type { Found } from "../../../src/drivers/observed.js";
 import { createAuthority } from "../../lab/certificates.js";
+import { inProcess } from "../../ssh/support/in-process.js";
+import { useKit } from "../../ssh/support/kit.js";
 import { markOf, serverOf, UID, vmOf } from "./samples.js";
 import { type Answer, hastyContext, NOVA, PASSWORD, startStandIn } from "./stand-in.js";
 
@@ -36,6 +38,17 @@ describe("TLS", () => {
       found: [],
       silent: [],
     });
+  });
+});
+
+describe("via", () => {
+  const kit = useKit(inProcess);
+
+  it("dials the APIs from the bastion", async () => {
+    const cloud = await startStandIn();
+    const { via, ssh, server } = await kit.bastion();
+    expect((await cloud.connect({ via, ssh }).observe(hastyContext())).silent).toEqual([]);
+    expect(JSON.stringify(server.forwards)).toContain(new URL(cloud.origin).port);
   });
 });
 

@@ -23,7 +23,7 @@ export interface Thing {
 export interface LabServer extends Thing {
   status: string;
   hostId: string;
-  flavor: { original_name: string };
+  flavor: { original_name: string; ram: number };
   image: { id: string } | "";
   metadata: Record<string, string>;
   tags: string[];

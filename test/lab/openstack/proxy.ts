@@ -34,7 +34,9 @@ export async function startProxy(lab: Lab): Promise<LabProxy> {
     const [, service, rest = ""] = /^\/(\w+)(.*)$/.exec(request.url ?? "") ?? [];
     const { method } = request;
     try {
-      const headers = Object.fromEntries(FORWARDED.map((name) => [name, String(request.headers[name] ?? "")]));
+      const headers = Object.fromEntries(
+        FORWARDED.filter((name) => request.headers[name]).map((name) => [name, String(request.headers[name])]),
+      );
       const passing = { line: `${method} ${service}${rest.replace(/\?.*/, "")}`, body: await text(request), headers };
       proxy.seen.push(passing);
       const url = lab.facts.endpoints[service as LabService] + rest;

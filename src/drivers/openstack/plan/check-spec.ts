@@ -3,6 +3,7 @@ import type { Problem } from "../../../base/errors.js";
 import { check, fields } from "../../../base/schema.js";
 import type { DesiredVm } from "../../../model/desired.js";
 import { renderUserData } from "../../shared/cloud-config.js";
+import { canStoreDescription } from "../description.js";
 import { isLabel, PREFIX } from "../labels.js";
 import { collectInto, OPTIONS_PATH, type Refuse, type VmOptions } from "./resolved.js";
 
@@ -38,7 +39,7 @@ function checkWords({ name, description, tags = [] }: DesiredVm, { metadata = {}
   checkText("name", name, 255, refuse);
   if (name !== name.trim()) refuse("name", "Nova takes no name that starts or ends with a space.");
   checkText("description", description, 255, refuse);
-  if (/\p{Cc}/u.test(description?.trimEnd() ?? "")) refuse("description", "Nova takes only one line of plain text.");
+  if (!canStoreDescription(description ?? "")) refuse("description", "Nova takes only printable text and line breaks.");
 
   if (tags.length > MOST_TAGS) refuse("tags", `The limit is ${MOST_TAGS} tags.`);
   if (new Set(tags.map((tag) => tag.toLowerCase())).size < tags.length) {

@@ -1,6 +1,7 @@
 import type { Mark } from "../../../model/mark.js";
 import type { Found, FoundDisk, FoundNic } from "../../observed.js";
 import type { FloatingIp, Port, Server, Volume } from "../api/wire.js";
+import { decodeDescription } from "../description.js";
 import { diskName, isKept, isLabel, labelOf, markIn, readPortName, UID } from "../labels.js";
 import { bootsFromVolume, conditionOf, hostOf } from "./server-state.js";
 
@@ -101,7 +102,7 @@ export function describeServer(server: Server, parts: Parts): Guest {
     hostDiskMiB: 0,
     flavor: server.flavor?.original_name,
     rootDiskMiB: rootGiB ? rootGiB * 1024 : undefined,
-    description: server.description ?? undefined,
+    description: decodeDescription(server.description),
     tags: server.tags.filter((tag) => !isLabel(tag)).sort(),
     disks: volumes.map(toDisk),
     nics: ports.map((port) => toNic(port, parts)),

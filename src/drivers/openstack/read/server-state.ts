@@ -22,7 +22,8 @@ export const isShelved = (server: Server): boolean => server.status.startsWith("
 export const awaitsVerdict = (server: Server): boolean => server.status === "VERIFY_RESIZE";
 export const bootsFromVolume = (server: Server): boolean => !server.image;
 /** Its build failed, so it has never held data. */
-export const neverRan = (server: Server): boolean => server.status === "ERROR" && !server["OS-SRV-USG:launched_at"];
+export const neverRan = (server: Server): boolean =>
+  server.status === "ERROR" && server["OS-SRV-USG:launched_at"] === null;
 
 function powerOf(server: Server): VmState {
   if (server.status === "UNKNOWN" || /^(DOWN|UNKNOWN)$/.test(server.host_status ?? "")) return "unknown";

@@ -17,12 +17,13 @@ interface Waiting {
   signal: AbortSignal;
 }
 
-const SHORTEST_PAUSE_MS = 100;
+const SHORTEST_PAUSE_MS = 200;
 
 /** Answers all who are waiting with one read. That read always starts after they asked, so it is never stale. */
 export class Watch<Key, Answer> {
   private readonly waiting = new Set<Caller<Key, Answer>>();
   private isReading = false;
+  private lastReadMs = 0;
 
   constructor(
     private readonly read: (keys: Key[], waiting: Waiting) => Promise<Answer>,
@@ -54,8 +55,9 @@ export class Watch<Key, Answer> {
   async until<T>(keys: readonly Key[], waiting: Waiting, judge: (answer: Answer) => T | undefined): Promise<T> {
     const began = waiting.clock.now();
     for (;;) {
-      const pauseMs = Math.min(Math.max((waiting.clock.now() - began) / 8, SHORTEST_PAUSE_MS), this.longestPauseMs);
-      const verdict = judge(await this.look(keys, waiting, pauseMs));
+      // A cloud that is slow to list is not asked without a break.
+      const pauseMs = Math.max((waiting.clock.now() - began) / 8, 2 * this.lastReadMs, SHORTEST_PAUSE_MS);
+      const verdict = judge(await this.look(keys, waiting, Math.min(pauseMs, this.longestPauseMs)));
       if (verdict !== undefined) return verdict;
     }
   }
@@ -73,6 +75,7 @@ export class Watch<Key, Answer> {
     this.waiting.clear();
     this.isReading = true;
     const { signal, abort } = linkSignals();
+    const began = due.clock.now();
     let interested = callers.length;
     for (const caller of callers) caller.onLeave = () => --interested === 0 && abort();
     try {
@@ -82,6 +85,7 @@ export class Watch<Key, Answer> {
     } catch (error) {
       for (const { reject } of callers) reject(error);
     }
+    this.lastReadMs = due.clock.now() - began;
     this.isReading = false;
     void this.serve();
   }

@@ -2,6 +2,7 @@ import { DroverError, ValidationError } from "../../../base/errors.js";
 import { isDisruptive } from "../../../model/change.js";
 import type { Found } from "../../observed.js";
 import type { Call } from "../connection.js";
+import { encodeDescription } from "../description.js";
 import { diff, listDifferences } from "../plan/diff.js";
 import { matchPorts, needsResize, rebuildCause } from "../plan/needs.js";
 import type { Want } from "../plan/resolved.js";
@@ -30,8 +31,8 @@ function assertAsPlanned(handle: ServerHandle, planned: Guest | undefined, want:
 }
 
 async function rename(handle: ServerHandle, { vm }: Want): Promise<void> {
-  const { name, description = "" } = handle.found;
-  const server = { name: vm.name, description: vm.description?.trimEnd() };
+  const [name, description] = [handle.server.name, handle.server.description ?? ""];
+  const server = { name: vm.name, description: encodeDescription(vm.description) };
   if (name === server.name && description === (server.description ?? description)) return;
   await handle.call.api.send("compute", "PUT", handle.path, { server });
   handle.assume({ name: server.name, description: server.description ?? description });

@@ -3,9 +3,11 @@ import { DroverError, isDroverError } from "../../../base/errors.js";
 import { renderUserData } from "../../shared/cloud-config.js";
 import { idSchema, type Port, type Server, type Volume } from "../api/wire.js";
 import type { Call } from "../connection.js";
+import { encodeDescription } from "../description.js";
 import { ATTEMPT, fleetPrefix, labelOf, markToMetadata } from "../labels.js";
 import type { Want } from "../plan/resolved.js";
-import { faultOf, isGone, isIdle, isStub, uidOf } from "../read/server-state.js";
+import { awaitFault } from "../read/failure.js";
+import { isGone, isIdle, isStub, uidOf } from "../read/server-state.js";
 import { markFor } from "./marking.js";
 import { deletePort, providePorts } from "./ports.js";
 import { deleteServer } from "./remove.js";
@@ -31,20 +33,24 @@ export function encodeUserData({ vm }: Want): string | undefined {
 function serverBody({ want, ports, volumes }: Build, attempt: string): object {
   const { vm, resolved } = want;
   const { options, imageId } = resolved;
-  const root = {
-    ...{ boot_index: 0, source_type: "image", uuid: imageId, delete_on_termination: true },
-    ...{ volume_size: (vm.rootDiskMiB ?? 0) / 1024, volume_type: vm.storage },
-  };
-  const data = volumes.map(({ id }) => ({ boot_index: -1, source_type: "volume", uuid: id }));
-  const devices = [...(options.bootFromVolume ? [root] : []), ...data];
+  const home = options.bootFromVolume
+    ? { destination_type: "volume", volume_size: (vm.rootDiskMiB ?? 0) / 1024, volume_type: vm.storage }
+    : { destination_type: "local" };
+  const root = { boot_index: 0, source_type: "image", uuid: imageId, delete_on_termination: true, ...home };
+  const data = volumes.map(({ id }) => ({
+    boot_index: -1,
+    source_type: "volume",
+    destination_type: "volume",
+    uuid: id,
+  }));
   // The id in a recreated VM's mark is that of the server before.
   const mark = { ...markFor(want, ports), id: undefined };
   return {
     name: vm.name,
-    description: vm.description?.trimEnd(),
+    description: encodeDescription(vm.description),
     flavorRef: resolved.flavor.id,
     imageRef: options.bootFromVolume ? undefined : imageId,
-    block_device_mapping_v2: devices.map((device) => ({ ...device, destination_type: "volume" })),
+    block_device_mapping_v2: options.bootFromVolume || data.length > 0 ? [root, ...data] : undefined,
     networks: ports.length > 0 ? ports.map(({ id }) => ({ port: id })) : "none",
     availability_zone: vm.placement.zone,
     host: want.host ?? undefined,
@@ -111,10 +117,10 @@ async function build(call: Call, state: Build, groupId: string | undefined): Pro
   const { vm } = state.want;
   const server = await awaitBuild(call, state.want, await send(call, state, groupId));
   if (server.status !== "ERROR" || !call.attempts.delete(server.metadata[ATTEMPT] ?? "")) return server;
+  const fault = await awaitFault(call, server);
   // It holds no data, and would use up quota.
   await deleteServer(call, server);
   state.mayExist = false;
-  const fault = faultOf(server);
   const code = /no valid host/i.test(fault) ? "no-capacity" : "platform";
   throw new DroverError(code, `Nova could not build ${vm.name}: ${fault}`, { vm: vm.key, cause: { message: fault } });
 }

@@ -5,8 +5,19 @@ import { getServer, listFloatingIps, listVolumes } from "../api/collections.js";
 import { tolerate } from "../api/errors.js";
 import type { Port, Server, Volume } from "../api/wire.js";
 import type { Call } from "../connection.js";
-import { diskName, fleetPrefix, isKept, isLabel, KEPT, labelOf, markToMetadata, readPortName, UID } from "../labels.js";
-import { type Detail, describeLeftovers, describeServer, isAttached, isGuest } from "../read/found.js";
+import {
+  diskName,
+  fleetPrefix,
+  isKept,
+  isLabel,
+  KEPT,
+  labelOf,
+  markIn,
+  markToMetadata,
+  readPortName,
+  UID,
+} from "../labels.js";
+import { type Detail, describeLeftovers, describeServer, isGuest } from "../read/found.js";
 import { awaitsVerdict, faultOf, isGone, isIdle, uidOf } from "../read/server-state.js";
 import { deletePort, listOwnPorts } from "./ports.js";
 import { stop } from "./power.js";
@@ -31,21 +42,19 @@ export async function deleteServer({ api, servers, context }: Call, server: Serv
   }
 }
 
-async function removeGuest(handle: ServerHandle, owned: Volume[], keep: readonly string[]): Promise<void> {
+async function removeGuest(handle: ServerHandle, owned: Volume[], stays: (volume: Volume) => boolean): Promise<void> {
   const { call } = handle;
-  await handle.reread();
   const { mark, name } = handle.found;
   if (handle.server.locked) throw handle.error("conflict", `Server ${name} is locked. Unlock it to delete it.`);
   const doomed = handle.server["os-extended-volumes:volumes_attached"].filter((one) => one.delete_on_termination);
-  const atRisk = owned.find((volume) => keep.includes(diskName(volume)) && doomed.some(({ id }) => id === volume.id));
+  const atRisk = owned.find((volume) => stays(volume) && doomed.some(({ id }) => id === volume.id));
   if (atRisk) {
     const advice = "Switch delete_on_termination off for it.";
     throw handle.error("data-loss", `Nova would delete the kept volume ${atRisk.id} with ${name}. ${advice}`);
   }
-  // The volumes carry the mark from here on. One that an earlier VM of this uid kept is still kept.
+  // The volumes carry the mark from here on.
   for (const volume of owned) {
-    const isKeeping = keep.includes(diskName(volume)) || (isKept(volume) && !isAttached(volume, handle.server));
-    const kept = { [KEPT]: isKeeping ? "yes" : "no", [UID]: mark?.uid ?? "" };
+    const kept = { [KEPT]: stays(volume) ? "yes" : "no", [UID]: mark?.uid ?? "" };
     await annotate(call, volume, { ...markToMetadata(mark, volume.metadata), ...kept });
   }
   // Deleting cuts the power, which a file system that is to be kept should be spared.
@@ -79,42 +88,37 @@ async function removeNetworking(call: Call, have: Found<Detail>, uid: string): P
   for (const port of ports) await deletePort(api, port);
 }
 
+/** Leftovers are removed only while they still have no server, and still carry the mark that they had. */
+async function assertLeftOver(call: Call, have: Found<Detail>, uid: string, volumes: Volume[]): Promise<void> {
+  const server = (await call.servers.look([{ uid }], call.context)).find((one) => uidOf(one) === uid && !isGone(one));
+  if (server) throw new DroverError("conflict", `${have.name} has a server again (${server.id}). Plan again.`);
+  const fresh = describeLeftovers(uid, { ...have.detail, volumes });
+  if (fresh?.mark ?? fresh?.unreadableMark) assertOwned(have, fresh);
+}
+
 export async function remove(call: Call, have: Found<Detail>, keep: readonly string[]): Promise<void> {
   const uid = have.mark?.uid ?? have.remnantOf;
   if (uid === undefined) throw new DroverError("not-owned", `${have.name} carries no mark, so it was left alone.`);
-  const ref = { uid, id: isGuest(have) ? have.id : undefined };
-  const [server, listed] = await Promise.all([
-    ref.id === undefined
-      ? call.servers.look([ref], call.context).then((all) => all.find((one) => uidOf(one) === uid && !isGone(one)))
-      : getServer(call.api, ref.id),
-    listVolumes(call.api, { [UID]: uid }),
-  ]);
-  const unclaimed = have.detail.volumes.filter(
-    (volume) => !volume.metadata[UID] && have.mark?.disks.some(({ name }) => name === diskName(volume)),
-  );
+  const isDeclared = (volume: Volume): boolean => !!have.mark?.disks.some(({ name }) => name === diskName(volume));
+  // What an earlier VM of this uid kept, and this one never had, is not this one's to lose.
+  const stays = (volume: Volume): boolean =>
+    keep.includes(diskName(volume)) || (have.phase !== "retained" && isKept(volume) && !isDeclared(volume));
   // A volume that was attached to another server by hand is no longer ours to delete.
   const isFree = ({ attachments }: Volume): boolean => attachments.every(({ server_id }) => server_id === have.id);
-  const volumes = [...listed, ...unclaimed].filter((volume) => isFree(volume) || isKept(volume));
+  const unclaimed = have.detail.volumes.filter((volume) => !volume.metadata[UID] && isDeclared(volume));
+  const listed = await listVolumes(call.api, { [UID]: uid });
+  const volumes = [...listed, ...unclaimed].filter((volume) => isFree(volume) || isKept(volume) || stays(volume));
 
   if (isGuest(have)) {
-    if (server && !isGone(server)) {
-      assertOwned(have, describeServer(server, have.detail));
-      await removeGuest(new ServerHandle(call, have), volumes, keep);
-    } else if (server) await deleteServer(call, server);
-  } else if (server) {
-    throw new DroverError(
-      "conflict",
-      `${have.name} has a server again (${server.id}), so it was left alone. Plan again.`,
-    );
-  } else {
-    const fresh = describeLeftovers(uid, { ...have.detail, volumes });
-    if (fresh?.mark ?? fresh?.unreadableMark) assertOwned(have, fresh);
-  }
+    const server = await getServer(call.api, have.id);
+    if (server) assertOwned(have, markIn(server.metadata));
+    if (server && isGone(server)) await deleteServer(call, server);
+    else if (server) await removeGuest(new ServerHandle(call, describeServer(server, have.detail)), volumes, stays);
+  } else await assertLeftOver(call, have, uid, volumes);
 
   await removeNetworking(call, have, uid);
   for (const volume of volumes) {
-    if (keep.includes(diskName(volume)) || (isGuest(have) && isKept(volume))) {
-      if (have.mark) await annotate(call, volume, { ...markToMetadata(have.mark, volume.metadata), [KEPT]: "yes" });
-    } else await deleteVolume(call, volume);
+    if (!stays(volume)) await deleteVolume(call, volume);
+    else if (have.mark) await annotate(call, volume, { ...markToMetadata(have.mark, volume.metadata), [KEPT]: "yes" });
   }
 }

@@ -1,21 +1,14 @@
-import * as z from "zod/mini";
 import { DroverError, type ErrorCode } from "../../../base/errors.js";
 import type { Mark } from "../../../model/mark.js";
 import { assertOwned } from "../../ownership.js";
 import { getServer } from "../api/collections.js";
-import { redact, tolerate } from "../api/errors.js";
 import type { Server } from "../api/wire.js";
 import type { Call } from "../connection.js";
 import { markIn, markToMetadata } from "../labels.js";
+import { awaitActionError, awaitFault } from "../read/failure.js";
 import { describeServer, type Guest } from "../read/found.js";
 import { inspect } from "../read/inspect.js";
-import { faultOf, isGone, isIdle, isStub } from "../read/server-state.js";
-
-const actionSchema = z.object({
-  events: z.optional(
-    z.array(z.object({ event: z.string(), result: z.nullish(z.string()), details: z.nullish(z.string()) })),
-  ),
-});
+import { isGone, isIdle, isStub } from "../read/server-state.js";
 
 /** One server in the course of a write, as it was last seen. */
 export class ServerHandle {
@@ -74,11 +67,9 @@ export class ServerHandle {
 
   /** The error for an action that was accepted and did not work. Often its only trace is the action's record. */
   async failure(what: string, guess = "Nova gave no reason."): Promise<DroverError> {
-    const path = `${this.path}/os-instance-actions/${this.requestId}`;
-    const action = await tolerate([403, 404], this.call.api.get("compute", path, "instanceAction", actionSchema));
-    const event = action?.events?.find(({ result }) => result === "Error");
-    const recorded = event?.details ? redact(event.details) : event && `${redact(event.event)} failed. ${guess}`;
-    const reason = this.server.status === "ERROR" ? faultOf(this.server) : (recorded ?? guess);
+    const reason = await (this.server.status === "ERROR"
+      ? awaitFault(this.call, this.server)
+      : awaitActionError(this.call, `${this.path}/os-instance-actions/${this.requestId}`, guess));
     const code = /no ?valid ?host|^conductor_(live_)?migrate_server|^cold_migrate/i.test(reason)
       ? "no-capacity"
       : "platform";

@@ -1,5 +1,8 @@
 """launch.py [serve PORT] MODULE:FUNCTION ARGS... | launch.py epmd PORT"""
-import importlib, os, socket, sys
+import gc, importlib, os, socket, sys
+
+# With the default thresholds, these services spend much of their time in the garbage collector.
+gc.set_threshold(100_000, 20, 100)
 
 args = sys.argv[1:]
 if args[0] == "epmd":
