@@ -81,6 +81,7 @@ export function reportProgress(cluster: Pick<Cluster, "on">, options: ReporterOp
           : `progress ${event.activity} of ${printable(event.key)}: ${percentOf(event)}%`,
       );
     }),
+    cluster.on("maintenance", ({ host, phase }) => print(`${paint("cyan", "host    ")} ${printable(host)}: ${phase}`)),
     cluster.on("result", finish),
   ];
   return () => {

@@ -25,7 +25,7 @@ export async function orSilent<T extends Sighting>(session: Session, look: Promi
   }
 }
 
-async function observePlatform(session: Session, name: string, addresses: boolean): Promise<Platform> {
+async function observePlatform(session: Session, name: string): Promise<Platform> {
   const driver = session.runtime.driver(name);
   const look = session.read(name, "a look at its hosts", (it, context) => it.observe(context, session.needsAddresses));
   const { hosts = [], found, silent }: Sighting & Partial<Inventory> = await orSilent(session, look);
