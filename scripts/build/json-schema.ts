@@ -48,7 +48,7 @@ function annotate(node: Node, types: string[]): Node {
   if (node.anyOf)
     return { ...node, anyOf: node.anyOf.filter((it) => !isFunction(it)).map((it) => annotate(it, types)) };
   if (node.items) return { ...node, items: annotate(node.items, types) };
-  if (node.type === "string") return Object.assign({}, node, ...types.map((type) => UNITS[type]));
+  if ([node.type].flat().includes("string")) return Object.assign({}, node, ...types.map((type) => UNITS[type]));
   if (!node.properties) return node;
   const properties = Object.entries(node.properties)
     .filter(([, property]) => !isFunction(property))
