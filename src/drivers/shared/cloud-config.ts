@@ -49,7 +49,7 @@ export function renderUserData(cloudInit: DesiredCloudInit | undefined): string 
   const config = `#cloud-config\n${toYaml(settings)}`;
   if (raw === undefined) return config;
 
-  const isArchive = /^(content-type|mime-version):/i.test(raw);
+  const isArchive = /^(from .*\n)?(content-type|mime-version):/i.test(raw);
   const parts = [
     // cloud-init tells what a text/plain part is from its first line.
     isArchive ? raw : encodePart(['Content-Type: text/plain; charset="utf-8"'], raw),

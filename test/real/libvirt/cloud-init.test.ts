@@ -26,7 +26,7 @@ from cloudinit.handlers.cloud_config import CloudConfigPartHandler
 paths = helpers.Paths({})
 merger, scripts = CloudConfigPartHandler(paths), []
 def take(_, name, payload, headers):
-    if headers["Content-Type"] == "text/cloud-config": merger._merge_part(payload, headers)
+    if headers["Content-Type"] == "text/cloud-config": merger.handle_part(None, "text/cloud-config", name, payload, None, headers)
     else: scripts.append([headers["Content-Type"], payload])
 handlers.walk(user_data.UserDataProcessor(paths).process(open(sys.argv[1], "rb").read()), take, None)
 print(json.dumps({"config": merger.cloud_buf, "scripts": scripts}))`;

@@ -1,7 +1,7 @@
 import { libvirt } from "drover/libvirt";
 import { driverConformance, type WitnessedVm } from "drover/testing";
 import { afterAll, beforeAll, expect, test } from "vitest";
-import { ABRUPT, addImage, allVolumes, HOSTS, lab, SMALL } from "./harness.js";
+import { ABRUPT, addImage, allVolumes, DRIVER, HOSTS, lab, SMALL } from "./harness.js";
 
 async function witnessOn(host: string): Promise<WitnessedVm[]> {
   const ids = (await lab.virsh(host, ["list", "--all", "--uuid"])).split(/\s+/).filter(Boolean);
@@ -24,7 +24,7 @@ beforeAll(async () => {
 afterAll(() => lab.reset());
 
 const checks = driverConformance({
-  driver: () => libvirt({ ...lab.driverOptions, ...ABRUPT }),
+  driver: () => libvirt({ ...DRIVER, ...ABRUPT }),
   pools: { lan: lab.pool() },
   vm: SMALL,
   larger: { memory: "320MiB" },

@@ -8,6 +8,7 @@ import {
   answerOf,
   applyOne,
   cleanUpAfterEach,
+  DRIVER,
   disksOf,
   expectOnly,
   HEALTHY,
@@ -29,7 +30,7 @@ async function setUp() {
   const cluster = openCluster(ABRUPT, { store: fileStore(store) });
   /** Has a runner killed as it applies the fleet, then applies it again and checks that the lab holds only its VM. */
   async function crashAndRerun(fleet: Fleet, kill: Job["kill"], images: string[] = []) {
-    const job: Job = { driver: { ...lab.driverOptions, ...ABRUPT }, store, pool: lab.pool(), fleet, kill };
+    const job: Job = { driver: { ...DRIVER, ...ABRUPT }, store, pool: lab.pool(), fleet, kill };
     const ending = await run(process.execPath, ["--import", "tsx", RUNNER, JSON.stringify(job)]).catch(
       (error) => error,
     );

@@ -14,6 +14,9 @@ export const HEALTHY = { health: { http: { port: 80 } }, healthInterval: "500ms"
 /** For tests that do not wait for their guests to boot. */
 export const ABRUPT = { shutdown: { timeout: "1ms", force: true } };
 
+/** On a loaded machine a host can seem silent for longer than the default allows. */
+export const DRIVER = { ...lab.driverOptions, timeout: "1m" };
+
 const clusters: Cluster[] = [];
 
 /** Closes the file's clusters and empties the lab after each test. */
@@ -25,7 +28,7 @@ export function cleanUpAfterEach(): void {
 }
 
 export function openCluster(driver: Partial<LibvirtOptions> = {}, options: Partial<ClusterOptions> = {}): Cluster {
-  const drivers = [libvirt({ ...lab.driverOptions, ...driver })];
+  const drivers = [libvirt({ ...DRIVER, ...driver })];
   const cluster = createCluster({ drivers, store: memoryStore(), pools: { lan: lab.pool() }, ...options });
   clusters.push(cluster);
   return cluster;

@@ -113,7 +113,7 @@ test("a transient guest with a stale twin is one VM that survives a restart, and
 });
 
 test("a silent host costs only its own VMs, which are neither recreated nor forgotten", async () => {
-  const cluster = openCluster(ABRUPT);
+  const cluster = openCluster({ timeout: "10s" });
   const web = (memory: string): Fleet => ({
     name: "shop",
     defaults: { ...SMALL, memory, state: "stopped" },

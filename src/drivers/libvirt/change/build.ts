@@ -3,7 +3,7 @@ import type { Session } from "../connect/session.js";
 import type { Site } from "../connect/site.js";
 import { addDevice, diskAt, diskElement, freeTarget, targetsOf } from "../domain/devices.js";
 import { isOwnFile, nameOf, readDomain } from "../domain/domain.js";
-import type { DiskLayout } from "../domain/layout.js";
+import { type DiskLayout, targetOf } from "../domain/layout.js";
 import { bareMachine, defaultMachine, setCpus, setMemory } from "../domain/machine.js";
 import { type Notes, setRecord } from "../domain/record.js";
 import { domainTypesOf } from "../plan/abilities.js";
@@ -112,8 +112,8 @@ export async function build(
   const definition = bareMachine(domainName, id, type, resolved.hatch?.machine ?? defaultMachine(vm.firmware));
   setCpus(definition, want.cpus);
   setMemory(definition, want.memoryMiB);
+  addDevice(definition, diskElement(pathOf(root), freeTarget([...adopted.values()].map(targetOf)), "qcow2"));
   for (const disk of adopted.values()) addDevice(definition, disk);
-  addDevice(definition, diskElement(pathOf(root), freeTarget(targetsOf(definition)), "qcow2"));
   const hatch = await shape(session, definition, want, { id, macs: [], networks: [], hatch: undefined });
   for (const { name, volume } of data) {
     addDevice(definition, diskElement(pathOf(volume), freeTarget(targetsOf(definition)), "qcow2", name));

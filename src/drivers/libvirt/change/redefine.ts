@@ -1,3 +1,4 @@
+import { isDroverError } from "../../../base/errors.js";
 import type { Difference, DifferenceKind } from "../../diff.js";
 import { addDevice, diskAt, diskElement, freeTarget, removeDisks, setDiskFile, targetsOf } from "../domain/devices.js";
 import { type Domain, isActive } from "../domain/domain.js";
@@ -128,7 +129,7 @@ export async function redefine(guest: Guest, want: Want, differences: readonly D
     };
     await guest.define(definition, { mark: want.mark, notes: { ...notes, ...changes } }, hatch !== notes.hatch);
   } catch (error) {
-    if (wasActive && isFault(error)) await start(guest);
+    if (wasActive && (isFault(error) || isDroverError(error, "not-found"))) await start(guest);
     throw error;
   }
 }

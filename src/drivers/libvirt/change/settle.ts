@@ -35,9 +35,11 @@ export async function revert(guest: Guest, mark: Mark): Promise<void> {
     const dropped = fileNames(disks).filter((file) => !fileNames(earlier).includes(file) && !isKept(file));
 
     await stop(guest, { timeoutMs: Math.min(site.settings.shutdown.timeoutMs, LONGEST_SHUTDOWN_MS), force: true });
+    // A disk that the change took out is back, and Drover's again.
+    const back = previous.built?.disks.filter(({ name }) => !mark.disks.some((disk) => disk.name === name)) ?? [];
     const restored = restoreDefinition(previous, await guest.definition());
     await guest.define(restored, {
-      mark,
+      mark: { ...mark, disks: [...mark.disks, ...back] },
       notes: { ...notes, previous: undefined, hatch: previous.hatch, dropped, unfinished: "change" },
     });
   } else await guest.write(mark);

@@ -2,8 +2,8 @@ import { ownersOf } from "../domain/domain.js";
 import { type DiskLayout, readDisks } from "../domain/layout.js";
 import { unpackPrevious } from "../domain/previous.js";
 import { CALL } from "../rpc/procedures.js";
-import { baseName } from "../storage/names.js";
-import { ownedVolumes, sweep } from "../storage/sweep.js";
+import { baseName, readName } from "../storage/names.js";
+import { type OwnedVolume, ownedVolumes, sweep } from "../storage/sweep.js";
 import { formatXml } from "../xml.js";
 import type { Guest } from "./guest.js";
 
@@ -19,9 +19,12 @@ export async function tidy(guest: Guest): Promise<void> {
     ...guest.domain.disks,
     ...(notes.previous ? readDisks(unpackPrevious(notes.previous).definition) : []),
   ]);
-  const idle = (await ownedVolumes(session, ownersOf(guest.domain))).filter(
-    ({ name, role }) => !inUse.includes(name) && (role !== "data" || notes.dropped?.includes(name)),
-  );
+  // A root disk that someone has detached, to repair it perhaps, has no successor and must stay.
+  const hasOwnRoot = guest.domain.disks.some(({ role, path }) => role === "root" && readName(path)?.role === "root");
+  const mayGo = ({ name, role }: OwnedVolume): boolean =>
+    notes.dropped?.includes(name) || (role === "root" ? hasOwnRoot : role !== "data");
+  const owned = await ownedVolumes(session, ownersOf(guest.domain));
+  const idle = owned.filter((volume) => !inUse.includes(volume.name) && mayGo(volume));
   if (idle.length > 0) {
     // The whole text counts, as a snapshot turns a disk into the backing store of another.
     const definitions = [formatXml(await guest.definition()), await session.read(CALL.domainXml, guest.ref, 0)];

@@ -4,7 +4,7 @@ import { FAULT, unlessFault } from "../rpc/errors.js";
 import { CALL, type DomainRef, paramOf } from "../rpc/procedures.js";
 import { readName } from "../storage/names.js";
 import { parseXml } from "../xml.js";
-import { type Layout, readLayout } from "./layout.js";
+import { type Layout, readLayout, withoutFittings } from "./layout.js";
 import { type DomainRecord, readRecord } from "./record.js";
 
 /** One domain on one host, as it runs, or as it is saved if it is stopped. */
@@ -57,7 +57,7 @@ export async function readDomains(session: Session, ids?: ReadonlySet<string>): 
     listIds(session, LIST_DOMAINS.managedSave),
   ]);
   const read = async ({ domain: ref, params }: (typeof stats)[number]): Promise<Domain> => {
-    const definition = parseXml(await session.read(CALL.domainXml, ref, 0));
+    const definition = parseXml(withoutFittings(await session.read(CALL.domainXml, ref, 0)));
     const id = Number(definition.attributes.id ?? -1);
     const { state, reason } =
       id === ref.id

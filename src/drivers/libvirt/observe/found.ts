@@ -114,7 +114,7 @@ export function toFound(domain: Domain, pools: readonly Pool[], sizes: ReadonlyM
     ...(domain.description !== undefined && { description: domain.description }),
     tags: notes.tags ?? [],
     disks: data
-      .filter(({ target }) => !isShell || sizes.has(target))
+      .filter(({ target }) => (mark && !isShell) || sizes.has(target))
       .map((disk) => ({
         name: disk.name,
         id: disk.volume?.name ?? baseName(disk.path ?? disk.target),
@@ -131,14 +131,15 @@ export function toFound(domain: Domain, pools: readonly Pool[], sizes: ReadonlyM
   };
 }
 
-/** Measures a domain's disks and describes it. The root disk of a stranger is only measured if it is to be adopted. */
+/** Measures a domain's disks and describes it. A stranger's are left out, unless it `isWanted` for adoption. */
 export async function describeDomain(domain: Domain, pools: readonly Pool[], isWanted = true): Promise<LibvirtFound> {
-  const roots = isWanted || domain.mark ? domain.disks.filter(({ role }) => role === "root") : [];
+  const isIncoming = isInTransit(domain) && domain.isTransient;
+  const roots = domain.disks.filter(({ role }) => role === "root");
   const sizes = new Map<string, number>();
   const read = async (disk: DiskLayout): Promise<void> => {
     const size = await measure(domain, disk, pools);
     if (size !== undefined) sizes.set(disk.target, size);
   };
-  if (!isInTransit(domain) || !domain.isTransient) await Promise.all([...roots, ...managedDisks(domain)].map(read));
+  if ((isWanted || domain.mark) && !isIncoming) await Promise.all([...roots, ...managedDisks(domain)].map(read));
   return toFound(domain, pools, sizes);
 }

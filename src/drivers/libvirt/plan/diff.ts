@@ -23,7 +23,7 @@ export const needsRestart = (have: LibvirtFound, want: Want, differences = compa
   differences.some((difference) => judge(have, want, difference) === "restart");
 
 export function diff(seen: LibvirtFound, want: Want): Diff | Refusal {
-  const have = { ...seen, rootDiskMiB: seen.rootDiskMiB ?? want.resolved.adoptedRootMiB };
+  const have = seen.mark ? seen : { ...seen, ...want.resolved.adopted };
   const result = diffVm(have, want, (difference) => (have.detail.isShell ? "none" : judge(have, want, difference)));
   if ("refused" in result || !have.detail.hasForeignRoot || (have.mark && !result.replaces)) return result;
   const warning = `Drover never deletes the disks that ${have.name} came with: a new image or a delete leaves them in their pool.`;

@@ -18,8 +18,8 @@ import { checkNeeds, type Fit, imageTooLarge, type Needs } from "./needs.js";
 export interface Resolved {
   hatch: LibvirtVmOptions | undefined;
   localImage: LocalImage | undefined;
-  /** The size of the root disk of a VM that is to be adopted, which an observation leaves out. */
-  adoptedRootMiB: number | undefined;
+  /** The disks of a VM that is to be adopted, which an observation leaves out. */
+  adopted: Pick<LibvirtFound, "rootDiskMiB" | "disks"> | undefined;
 }
 
 const DEFAULT_CPUS = 1;
@@ -80,10 +80,11 @@ function joinProblems(fits: ReadonlyMap<string, Fit | undefined>): Problem[] {
   );
 }
 
-async function measureAdopted(site: Site, { host, id }: LibvirtFound): Promise<number | undefined> {
+async function measureAdopted(site: Site, { host, id }: LibvirtFound): Promise<Resolved["adopted"]> {
   const session = site.on(host);
   const domain = await readDomain(session, id);
-  return domain && (await describeDomain(domain, await poolsOf(session))).rootDiskMiB;
+  const found = domain && (await describeDomain(domain, await poolsOf(session)));
+  return found && { rootDiskMiB: found.rootDiskMiB, disks: found.disks };
 }
 
 export async function resolve(site: Site, request: ResolveRequest<Detail>): Promise<Resolution<Resolved> | Refusal> {
@@ -118,7 +119,7 @@ export async function resolve(site: Site, request: ResolveRequest<Detail>): Prom
     if (fit?.problems.length !== 0)
       excluded[host] = fit?.problems.map(({ message }) => message).join("; ") ?? "it does not answer";
   }
-  const adoptedRootMiB = existing && !existing.mark ? await measureAdopted(site, existing) : undefined;
+  const adopted = existing && !existing.mark ? await measureAdopted(site, existing) : undefined;
   const imageMiB = Math.max(fileMiB, ...[...fits.values()].map((fit) => fit?.imageMiB ?? 0));
   const rootMiB = vm.rootDiskMiB ?? (imageMiB || existing?.rootDiskMiB) ?? 0;
   const inDefaultPool = [{ sizeMiB: rootMiB, storage }, ...(vm.disks ?? [])].filter(
@@ -130,6 +131,6 @@ export async function resolve(site: Site, request: ResolveRequest<Detail>): Prom
     memoryMiB: vm.memoryMiB ?? existing?.memoryMiB ?? DEFAULT_MEMORY_MIB,
     hostDiskMiB: Math.max(declaredMiB, existing?.hostDiskMiB ?? 0),
     excluded,
-    resolved: { hatch, localImage, adoptedRootMiB },
+    resolved: { hatch, localImage, adopted },
   };
 }
