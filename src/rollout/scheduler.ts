@@ -5,6 +5,7 @@ import { takeCensus } from "./census.js";
 import { createGate, type Gate } from "./gate.js";
 import type { BatchReport } from "./policy.js";
 import { inPolicyOrder, Queue } from "./queue.js";
+import { rejoinUnfinished } from "./rejoin.js";
 import type { Member, Run } from "./run.js";
 import { takeTurn } from "./turn.js";
 
@@ -67,7 +68,8 @@ export class Scheduler<T> {
     const { job, changing } = this.run;
     const ordered = await untilAborted(inPolicyOrder(changing, job.policy.order), this.signal);
     const needsLook = changing.some(({ disruptive }) => disruptive) && (job.floor > 0 || changing.length > 1);
-    const counted = needsLook ? await this.census([]) : undefined;
+    let counted = needsLook ? await this.census([]) : undefined;
+    if (await rejoinUnfinished(this.run, this.gate, this.signal)) counted = undefined;
     const urgency = (member: Member<T>): number =>
       (job.isUnfinished?.(member.item) ? 2 : 0) + (member.alwaysDown ? 1 : 0);
     const members = ordered.toSorted((a, b) => urgency(b) - urgency(a));

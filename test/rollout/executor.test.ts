@@ -46,6 +46,30 @@ describe("a cluster's job", () => {
     expect(seen.fewestUp).toBe(2);
   });
 
+  it("returns unfinished members to the balancer before it relies on them", async () => {
+    const { run } = setUp(3);
+    const serving = new Set(["s1"]);
+    const left: number[] = [];
+    const before = (name: string) => serving.delete(name) && left.push(serving.size);
+    await run({ floor: 2, isUnfinished: () => true, policy: { before, after: (name) => serving.add(name) } });
+    expect(left).toEqual([2, 2, 2]);
+  });
+
+  it("judges the floor again for a change that has waited, and queues it again if there is no room", async () => {
+    const { run, clock, up, change, changedAt } = setUp(3);
+    clock.setTimer(1000, () => up.delete("s3"));
+    clock.setTimer(29_500, () => up.add("s3"));
+    const { stopped } = await run({
+      floor: 2,
+      change: async (name, { assertRoom }) => {
+        await clock.sleep(5000);
+        await assertRoom();
+        await change(name);
+      },
+    });
+    expect([stopped, changedAt.get("s1")]).toEqual([undefined, 35_000]);
+  });
+
   it("neither counts an unknown member nor takes it for down", async () => {
     const { run, changedAt, up } = setUp(3);
     up.delete("s3");

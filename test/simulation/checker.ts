@@ -100,8 +100,7 @@ export class Checker {
     this.vms = new Map();
     for (const vm of truth) {
       const twin = this.vms.get(vm.id);
-      const areBothUp = twin?.state === "running" && vm.state === "running";
-      this.demand(!areBothUp, "One key, one VM", `${vm.name} runs on ${twin?.host} and on ${vm.host}`);
+      this.demand(!twin || twin.stale || vm.stale, "One key, one VM", `${vm.name} is on ${twin?.host} and ${vm.host}`);
       if (!twin || !vm.stale) this.vms.set(vm.id, vm);
       this.demand(!vm.stale || vm.state === "stopped", "One key, one VM", `a stale copy of ${vm.name} was started`);
     }
