@@ -12,7 +12,7 @@ import type { Vm } from "../../model/vm.js";
 import { assertLossAllowed } from "../../plan/approval.js";
 import type { Plan } from "../../plan/plan.js";
 import { type ClusterConfig, clusterConfigSchema } from "./config.js";
-import { assertValid, certainProblems, checkForFunctions, findUnknowns, UNKNOWN } from "./inputs.js";
+import { assertValid, certainProblems, checkForFunctions, findUnknowns } from "./inputs.js";
 import {
   assertReadable,
   type Lifecycle,
@@ -130,8 +130,8 @@ export const fleetResource: Lifecycle<FleetInputs, FleetState> = {
     assertValid(checkInputs(inputs));
     if (state) assertSameFleet(state, inputs);
     if (findUnknowns(inputs).length > 0) return { changes: true, replaces: [] };
-    // Before the create there is no token, and what is planned must be as for one that no VM carries.
-    const options = { owner: state?.owner ?? UNKNOWN, signal: context.signal };
+    // Before the create there is no token, so the plan is made for one that no VM carries.
+    const options = { owner: state?.owner ?? "(new resource)", signal: context.signal };
     const plan = await withCluster(inputs.cluster, context, (cluster) => cluster.plan(inputs.fleet, options));
     // `apply` would refuse too, but only after the host has shown a clean preview and changed other resources.
     assertLossAllowed(plan, inputs.allowDataLoss);

@@ -15,7 +15,9 @@ const LARGEST_SECRET = 2 ** 20;
 const DEEPEST_OPTION = 32;
 
 async function readSecretFile(path: string): Promise<string> {
-  if ((await stat(path)).size > LARGEST_SECRET) throw new Error("it is larger than 1MiB");
+  const entry = await stat(path);
+  // Reading a pipe or a device might never end.
+  if (!entry.isFile() || entry.size > LARGEST_SECRET) throw new Error("it is not a regular file of at most 1MiB");
   const bytes = await readFile(path);
   const text = new TextDecoder(bytes[0] === 0xff ? "utf-16le" : "utf-8").decode(bytes);
   // `echo` ends a token with a newline that is no part of it. A key or a certificate keeps its own.

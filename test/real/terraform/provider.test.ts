@@ -1,9 +1,9 @@
-import { readFileSync, rmSync, writeFileSync } from "node:fs";
+import { readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { afterEach, expect, it, onTestFinished } from "vitest";
 import { folderWith } from "../../embed/folder.js";
 import { Lab } from "../../lab/libvirt/index.js";
-import { endRuns, LAB_FOLDER, outputOf, startTofu, tofu, tryTofu } from "./tofu.js";
+import { endRuns, LAB_FOLDER, outputOf, startTofu, tofu, tryTofu, writeConfiguration } from "./tofu.js";
 
 const lab = new Lab(LAB_FOLDER);
 const CLUSTER = {
@@ -12,17 +12,7 @@ const CLUSTER = {
   pools: { lan: lab.pool(), ids: { range: [1, 9] } },
 };
 
-function configure(folder: string, resources: string): void {
-  const provider = `terraform {
-  required_providers {
-    drover = { source = "localhost/drover/drover" }
-  }
-}
-provider "drover" {
-  cluster = ${JSON.stringify(CLUSTER)}
-}`;
-  writeFileSync(join(folder, "main.tf"), `${provider}\n${resources}`);
-}
+const configure = (folder: string, resources: string): void => writeConfiguration(folder, CLUSTER, resources);
 
 async function projectWith(resources: string): Promise<string> {
   const folder = folderWith();

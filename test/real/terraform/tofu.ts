@@ -1,5 +1,6 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
+import { writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 
@@ -61,4 +62,17 @@ export async function tofu(folder: string, ...args: string[]): Promise<Run> {
 
 export async function outputOf<T>(folder: string, name: string): Promise<T> {
   return JSON.parse((await tofu(folder, "output", "-json", name)).stdout);
+}
+
+/** Writes a configuration that has the provider and these resources. */
+export function writeConfiguration(folder: string, cluster: object, resources: string): void {
+  const provider = `terraform {
+  required_providers {
+    drover = { source = "localhost/drover/drover" }
+  }
+}
+provider "drover" {
+  cluster = ${JSON.stringify(cluster)}
+}`;
+  writeFileSync(join(folder, "main.tf"), `${provider}\n${resources}`);
 }
