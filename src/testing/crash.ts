@@ -49,7 +49,7 @@ function withCalls<Part extends object>(part: Part, names: string[], wrap: (call
  */
 export function crashableRunner<Options extends RunnerParts>(
   options: Options,
-  onPoint: (point: number) => unknown = () => {},
+  onPoint: (point: number) => void = () => {},
 ): CrashableRunner<Options> {
   const { drivers, store, clock: outer = systemClock } = options;
   const timers = new Set<() => void>();

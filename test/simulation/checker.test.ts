@@ -85,7 +85,7 @@ const rules: [rule: string, promise: string, switchOff: () => unknown, histories
     "unknown is not absent",
     "One key, one VM",
     () => vi.spyOn(standing, "judge").mockImplementation((evidence) => real.judge({ ...evidence, silent: [] })),
-    aimed({}, { prelude: ["move", "silence"] }),
+    aimed({}, { prelude: ["silence"] }),
   ],
   [
     "the lock",

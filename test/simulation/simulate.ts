@@ -26,7 +26,7 @@ async function live(world: World, { groups, firstFaults, rounds }: History): Pro
     if (world.checker.breach) break;
     for (const [order, kind] of prelude.entries()) {
       if (kind === "lost store") world.loseStore();
-      else world.strike({ kind, pick: pick + order, seconds: pick % 3 ? 600 : 12, writes: 0, points: 0 });
+      else world.strike({ kind, pick: pick >> order, seconds: pick % 3 ? 600 : 12, writes: 0, points: 0 });
     }
     if (operation.endsWith("apply")) wishes = wishes.map((wish) => edit(wish, change));
     if (operation === "drain" && pick % 3 > 0) for (const { id } of world.members()) world.lab.setMobility(id, "cold");
@@ -57,7 +57,7 @@ async function converge(world: World, wishes: Wish[], hasDrained: boolean): Prom
   const used = members.flatMap(({ addresses }) => addresses).sort();
   demand(`${held}` === `${used}`, `the pool holds [${held}] for VMs that use [${used}]`);
 
-  world.strike({ kind: "move", pick: members.length + 3, seconds: 0, writes: 0, points: 0 });
+  world.strike({ kind: "move", pick: members.length + 3, seconds: 3, writes: 0, points: 0 });
   const { writes } = world;
   const plan = await runner.cluster.plan(runner.fleet);
   checker.demand(plan.steps.length + plan.blocked.length === 0, "Moving is not drift", JSON.stringify(plan));

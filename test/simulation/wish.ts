@@ -6,7 +6,8 @@ export const SECRET = "hunter2";
 export const INTERVAL_MS = 4000;
 
 /** One group as the user wants it now. */
-export interface Wish extends GroupTraits {
+export interface Wish extends Omit<GroupTraits, "count"> {
+  count: number;
   name: string;
   cpus: number;
   image: string;

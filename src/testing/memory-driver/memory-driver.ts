@@ -50,7 +50,7 @@ function interceptAll(operations: Operations, interceptors: ReadonlySet<Intercep
         answer = await run(...args);
         return answer;
       };
-      const chain = [...interceptors].reduceRight(
+      const chain = [...interceptors].reduceRight<() => Promise<unknown>>(
         (next, interceptor) => async () => interceptor(call, next),
         innermost,
       );
