@@ -11,6 +11,21 @@ it("answers any number of waiters with one read a tick, and slows down to its lo
   expect([context.pauses[0], context.pauses.at(-1)]).toEqual([200, 1000]);
 });
 
+it("takes a waiter who comes during a read into the same tick as the others", async () => {
+  const context = hastyContext();
+  const reads: string[] = [];
+  const wait = (key: string) => watch.until([key], context, (tick) => (tick >= 4 ? tick : undefined));
+  let late: Promise<number> | undefined;
+  const watch: Watch<string, number> = new Watch(async (keys) => {
+    late ??= wait("b");
+    await context.clock.sleep(5000);
+    return reads.push(keys.sort().join(""));
+  }, 1000);
+  await wait("a");
+  await late;
+  expect(reads).toEqual(["a", "ab", "ab", "ab"]);
+});
+
 it("never answers with a read that began before the question", async () => {
   const context = hastyContext();
   let state = "old";

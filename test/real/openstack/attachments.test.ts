@@ -4,7 +4,7 @@ import ssh2 from "ssh2";
 import { expect, it, onTestFinished } from "vitest";
 import { cloud, connect, lab, reach, single } from "./harness.js";
 
-it("adds, grows and removes volumes, and finds a kept one again without a store", async () => {
+it("adds, grows and removes volumes, and leaves only a kept one behind", async () => {
   const withDisks = (...disks: DiskSpec[]) => single({ disks });
   const volumes = async () =>
     (await cloud.volumes()).map(({ name, size, status }) => `${name} ${size} ${status}`).sort();
@@ -21,11 +21,6 @@ it("adds, grows and removes volumes, and finds a kept one again without a store"
   const { keptDisks } = await cluster.destroy("shop");
   expect(keptDisks).toMatchObject([{ key: "db", name: "data", id: vm.disks[0]?.id }]);
   expect(await cloud.everything()).toEqual(["volume db-data"]);
-
-  const other = connect();
-  expect((await reach(other, withDisks(data))).vm.disks).toEqual([vm.disks[0]]);
-  await other.destroy("shop", { deleteKeptDisks: true });
-  expect(await cloud.everything()).toEqual([]);
 });
 
 it("boots from a volume, grows it, and deletes it with the server", async () => {

@@ -59,10 +59,11 @@ function compareAddresses(have: Guest, want: Want): Difference[] {
 /** Every difference, with those that take a rebuild given as the kind `image`. */
 export function listDifferences(have: Guest, want: Want): Difference[] {
   const { networkIds, flavor } = want.resolved;
-  // A network may be declared by its id.
+  // A network may be declared by its id, and Neutron assigns each MAC that is not declared.
   const nics = want.nics?.map((nic, position) => {
-    const isThere = have.detail.ports[position]?.network_id === networkIds?.[position];
-    return isThere ? { ...nic, network: have.nics[position]?.network ?? nic.network, mtu: undefined } : nic;
+    const present = have.nics[position];
+    if (!present || have.detail.ports[position]?.network_id !== networkIds?.[position]) return nic;
+    return { ...nic, network: present.network, mac: want.vm.networks?.[position]?.mac ?? present.mac, mtu: undefined };
   });
   const options = compareOptions(have, want);
   // On a local disk, rootDisk is only the least that the flavor must have.

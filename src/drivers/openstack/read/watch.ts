@@ -1,3 +1,4 @@
+import { setImmediate } from "node:timers/promises";
 import type { Clock } from "../../../base/clock.js";
 import { DroverError, throwIfAborted } from "../../../base/errors.js";
 import { linkSignals, untilAborted } from "../../../base/wait.js";
@@ -86,6 +87,8 @@ export class Watch<Key, Answer> {
       for (const { reject } of callers) reject(error);
     }
     this.lastReadMs = due.clock.now() - began;
+    // Those who go on waiting ask again first, or two sets of waiters would take turns for ever.
+    await setImmediate();
     this.isReading = false;
     void this.serve();
   }
