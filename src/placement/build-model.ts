@@ -50,12 +50,12 @@ function tallyGroups(vms: readonly PlacementVm[], nodes: readonly Node[], fallba
   const zonings = new Map<string | undefined, Zoning>();
   const groups = new Map<string, Membership[]>();
   const join = (group: string, label: string | undefined, hard: boolean): void => {
-    const memberships = remember(groups, group, () => []);
+    const memberships: readonly Membership[] = groups.get(group) ?? NONE;
     let tally = memberships.find((known) => known.tally.zoning.label === label)?.tally;
     if (!tally) {
       const zoning = remember(zonings, label, () => toZoning(nodes, label));
       tally = { group, zoning, hard: false, members: 0, limit: Number.POSITIVE_INFINITY, counts: new Map() };
-      memberships.push({ tally, own: 1 });
+      groups.set(group, memberships.concat({ tally, own: 1 }));
     }
     tally.members++;
     if (hard) {
@@ -94,6 +94,7 @@ function demandsReader(): (vms: readonly PlacementVm[]) => Demands {
 }
 
 function bundle(vms: readonly PlacementVm[]): Unit["vms"][] {
+  if (vms.every((vm) => vm.together == null)) return vms.map((vm) => [vm]);
   const bundles: [PlacementVm, ...PlacementVm[]][] = [];
   const open = new Map<string, PlacementVm[]>();
   for (const vm of vms) {

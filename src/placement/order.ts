@@ -2,7 +2,10 @@ import { bulkOf, type Demands, type Model, ROUNDING, type Unit } from "./model.j
 import { admits } from "./rules.js";
 import type { Resources } from "./types.js";
 
-function groupBy<Key>(units: readonly Unit[], keyOf: (unit: Unit) => Key): Map<Key, Unit[]> {
+function groupBy<Key>(units: readonly Unit[], keyOf: (unit: Unit) => Key): Map<Key, readonly Unit[]> {
+  // Copies of a very long list are what make the collector run, so none is made without need.
+  const [first] = units;
+  if (first && units.every((unit) => keyOf(unit) === keyOf(first))) return new Map([[keyOf(first), units]]);
   const groups = new Map<Key, Unit[]>();
   for (const unit of units) {
     const key = keyOf(unit);
@@ -21,13 +24,15 @@ export const boundFirst = (units: readonly Unit[]): Unit[] => [
 ];
 
 // `flat` takes several times as long.
-function joined(lists: Iterable<readonly Unit[]>): Unit[] {
-  const all: Unit[] = [];
-  for (const list of lists) for (const unit of list) all.push(unit);
+function joined(lists: readonly (readonly Unit[])[]): readonly Unit[] {
+  if (lists.length === 1) return lists[0] ?? [];
+  const all = new Array<Unit>(lists.reduce((sum, { length }) => sum + length, 0));
+  let next = 0;
+  for (const list of lists) for (const unit of list) all[next++] = unit;
   return all;
 }
 
-function largestFirst(units: readonly Unit[], scale: Resources): Unit[] {
+function largestFirst(units: readonly Unit[], scale: Resources): readonly Unit[] {
   // Real fleets have few sizes, so this sorts far fewer things than there are units.
   const bySize = [...groupBy(units, (unit) => Math.round(bulkOf(unit, scale) / ROUNDING))].sort(([a], [b]) => b - a);
   return joined(bySize.map(([, alike]) => alike));
@@ -39,7 +44,7 @@ const LARGE_GROUP = 32;
 const inLargeGroup = (unit: Unit): boolean => (unit.memberships[0]?.tally.members ?? 0) >= LARGE_GROUP;
 
 /** Units with the fewest hosts to choose from go first, and among those the largest, while there is most room. */
-export function hardestFirst({ nodes, typical }: Model, units: readonly Unit[]): Unit[] {
+export function hardestFirst({ nodes, typical }: Model, units: readonly Unit[]): readonly Unit[] {
   const choices = (demands: Demands): number => nodes.reduce((sum, node) => sum + Number(admits(demands, node)), 0);
   const byDemands = groupBy(units, (unit) => (isBound(unit) ? undefined : unit.demands));
   const runs = [...byDemands]
@@ -51,7 +56,7 @@ export function hardestFirst({ nodes, typical }: Model, units: readonly Unit[]):
       );
       const rest = byGroup.get(undefined) ?? [];
       byGroup.delete(undefined);
-      return byGroup.size === 0 ? rest : joined([...byGroup.values(), rest]);
+      return joined([...byGroup.values(), rest]);
     });
   return joined(runs);
 }

@@ -68,7 +68,7 @@ export function place(snapshot: Snapshot, options: PlaceOptions = {}): Placement
   validate("place", snapshot, options);
   const { strategy = "least-loaded" } = options;
   const model = buildModel(snapshot, options);
-  const units = model.units.filter((unit) => !unit.node);
+  const units = model.units.some((unit) => unit.node) ? model.units.filter((unit) => !unit.node) : model.units;
   const { filtered, after } = runStrategy(model, units, options);
 
   const explain = explainer(model, CHOSEN_AS[typeof strategy === "string" ? strategy : "custom"]);

@@ -1,10 +1,11 @@
-import { createHash } from "node:crypto";
+import crypto from "node:crypto";
 import { canonicalJson } from "../base/json.js";
 import type { Resolution, Wanted, WantedNic } from "../drivers/driver.js";
 import type { Found } from "../drivers/observed.js";
 import type { PoolDescription } from "../identity/pools/types.js";
 import type { DesiredNic, DesiredVm } from "../model/desired.js";
 import type { Mark, MarkNic, MarkRules } from "../model/mark.js";
+import { type Claim, claimsOf } from "./world.js";
 
 export type Pools = ReadonlyMap<string, PoolDescription>;
 
@@ -25,7 +26,9 @@ export interface Recipe {
   pools: Pools;
 }
 
-const sha256 = (text: string): string => createHash("sha256").update(text).digest("hex");
+// The one-shot form, from Node 20.12, leaves no native object behind for the collector.
+const sha256 = (text: string): string =>
+  crypto.hash?.("sha256", text) ?? crypto.createHash("sha256").update(text).digest("hex");
 
 /** 40 bits of the uid's hash, under the prefix for locally administered addresses. */
 const deriveMac = (uid: string, index: number): string =>
@@ -101,6 +104,12 @@ function digestsOf({ vm, uid, driverType, previous }: Recipe, nics: WantedNic[] 
     if (value !== undefined) digests[field] = sha256(`${uid}\0${field}\0${canonicalJson(value)}`).slice(0, 16);
   }
   return digests;
+}
+
+/** The allocations that the VM still needs. */
+export function openClaims(recipe: Recipe): Claim[] {
+  const nics = recipe.vm.networks?.map((nic, index) => valuesOf(recipe, nic, index, undefined)) ?? [];
+  return claimsOf({ nics: nics.filter(({ address }) => address === undefined) });
 }
 
 export function rulesOf({ placement, group, protect }: DesiredVm): MarkRules {

@@ -7,14 +7,15 @@ import type { Mark } from "../../model/mark.js";
 import type { MarkedGuest } from "../../plan/standing.js";
 import { isAdoption, wantVm } from "../../plan/want.js";
 import type { ConvergeTask, Member } from "../../plan/work.js";
-import { claimsOf, type Guest, recordOf, uniqueClaims } from "../../plan/world.js";
+import { claimsOf, recordOf, uniqueClaims } from "../../plan/world.js";
 import type { ChangeContext } from "../../rollout/job.js";
-import { decide, fresh, vanished } from "../observe/members.js";
+import { decide, fresh } from "../observe/members.js";
 import { toVm } from "../observe/views.js";
 import type { Session } from "../session.js";
+import { adopt } from "./adopt.js";
 import { proposeIds } from "./reserve.js";
+import { confirmChange, revertChange } from "./settle.js";
 import {
-  atRest,
   type Executing,
   type Handler,
   markPending,
@@ -32,7 +33,9 @@ const ADDRESS_INTERVAL_MS = 1000;
 export class Converge implements Handler {
   private readonly session: Session;
   private readonly member: Member;
-  private allocated: (string | undefined)[] = [];
+  private readonly allocated: (string | undefined)[] = [];
+  /** Dropped whenever a value that it rests on changes. */
+  private wanted: Wanted | undefined;
 
   constructor(
     private readonly executing: Executing,
@@ -43,15 +46,20 @@ export class Converge implements Handler {
   }
 
   private want(): Wanted {
-    return wantVm({ ...this.task.recipe, storeId: this.executing.storeId }, this.allocated);
+    this.task.recipe.storeId = this.executing.storeId;
+    this.wanted ??= wantVm(this.task.recipe, this.allocated);
+    return this.wanted;
   }
 
   async prepare(): Promise<void> {
     const { recipe, quiet } = this.task;
     await this.recordIntent();
     await this.claimAddresses();
-    if (isAdoption(recipe)) await this.adopt();
-    else if (recipe.have && !quiet) await markPending(this.executing, this.member, "update");
+    const { have } = recipe;
+    if (have && isAdoption(recipe)) {
+      const pending = quiet ? {} : { pending: { action: "update" as const }, heldOn: have.host ?? undefined };
+      await adopt(this.session, this.member, have, { ...this.want().mark, ...pending });
+    } else if (have && !quiet) await markPending(this.executing, this.member, "update");
   }
 
   private async recordIntent(): Promise<void> {
@@ -76,44 +84,12 @@ export class Converge implements Handler {
       if (pool === undefined || claim === undefined || isHeld || !runtime.pools.has(pool)) continue;
       assertActive();
       if (address !== undefined) await runtime.registry.reserve(pool, claim, address, { signal });
-      else
-        this.allocated[index] = await runtime.registry.allocate(pool, claim, {
-          avoid: this.executing.usedAddresses,
-          signal,
-        });
-    }
-  }
-
-  private async adopt(): Promise<void> {
-    const { session, member, task } = this;
-    const have = { ...(task.recipe.have as Guest) };
-    const pending = task.quiet ? {} : { pending: { action: "update" as const }, heldOn: have.host ?? undefined };
-    await persist(session, async () => {
-      const { found } = await session.lookup(member.driver, [{ uid: member.uid, id: have.id, host: have.host }]);
-      const copies = found.filter(({ id, phase }) => id === have.id && phase !== "remnant");
-      if (copies.some(({ mark }) => mark?.uid === member.uid)) return;
-      const [now] = copies;
-      // An id can be reused, so the VM must still look like the one that was planned.
-      const isSame =
-        copies.length === 1 &&
-        now?.name === have.name &&
-        sameJson(
-          now.nics.map(({ mac }) => mac),
-          have.nics.map(({ mac }) => mac),
-        );
-      if (!isSame || now.mark || now.unreadableMark || now.opaque) throw vanished(member);
-      if (now.phase === "busy" || now.phase === "unconfirmed") {
-        throw new DroverError("busy", `${have.name} is busy (${now.reason ?? now.phase}). Adopt it later.`, {
-          retryable: true,
-        });
+      else {
+        const avoid = this.executing.usedAddresses;
+        this.allocated[index] = await runtime.registry.allocate(pool, claim, { avoid, signal });
+        this.wanted = undefined;
       }
-      await writeVm(session, member, "the adoption", (driver, context) =>
-        driver.writeMark(now, { ...this.want().mark, ...pending }, context),
-      );
-    });
-    await session.runtime.books.disowned.update(`${member.driver}/${have.id}`, () => undefined, {
-      signal: session.signal,
-    });
+    }
   }
 
   async change(room: ChangeContext): Promise<void> {
@@ -150,6 +126,7 @@ export class Converge implements Handler {
         if (!isDroverError(error, "id-taken") || task.recipe.vm.id !== undefined || lost >= MOST_LOST_RACES)
           throw error;
         [task.recipe.id] = await proposeIds(this.executing, member.driver, [member.uid]);
+        this.wanted = undefined;
         await this.recordIntent();
       }
     }
@@ -205,61 +182,14 @@ export class Converge implements Handler {
       const { generation, notes, id } = have.mark;
       return sameJson({ ...mark, generation, notes, id }, have.mark) && id === have.id ? undefined : mark;
     });
+    this.wanted = undefined;
     await recordSettled(this.session, this.member, guest);
   }
 
-  async revert(): Promise<void> {
-    const { session, member, task } = this;
-    await persist(session, async (attempt) => {
-      const have = await fresh(session, member);
-      const { before } = have.mark.pending ?? {};
-      if (have.phase === "unconfirmed" && before) {
-        const mark: Mark = { ...have.mark, image: undefined, ...before, pending: { action: "revert" } };
-        const verdict = { action: "revert", mark } as const;
-        await writeVm(
-          session,
-          member,
-          "the revert",
-          async (driver, context) => (await driver.settle?.(have, verdict, context)) ?? have,
-        );
-        return;
-      }
-      const was = task.recipe.have;
-      const isAsItWas =
-        (attempt > 1 && have.mark.pending?.action === "revert") ||
-        (have.phase === "settled" &&
-          task.step.changes.some(({ field }) => field !== "unfinished") &&
-          sameJson(
-            [have.cpus, have.memoryMiB, have.mark.image, have.mark.digests],
-            [was?.cpus, was?.memoryMiB, before?.image, before?.digests],
-          ));
-      if (!isAsItWas)
-        throw new DroverError("unsupported", `The platform holds no earlier state of ${member.key} to return to.`);
-      if (have.state !== "running")
-        await writeVm(session, member, "the start", (driver, context) => driver.power(have, "running", context));
-    });
+  revert(): Promise<void> {
+    return revertChange(this.session, this.task);
   }
 }
 
 const appeared = ({ key }: Member): DroverError =>
   new DroverError("plan-changed", `${key} was missing when it was planned, and is back. Plan again.`);
-
-/** Lets go of what a change kept for a revert. */
-export function confirmChange(session: Session, member: Member): Promise<void> {
-  return persist(session, async () => {
-    const have = await fresh(session, member);
-    if (have.phase !== "unconfirmed") return;
-    await writeVm(
-      session,
-      member,
-      "the confirmation",
-      async (driver, context) => (await driver.settle?.(have, { action: "confirm" }, context)) ?? have,
-    );
-  });
-}
-
-/** Ends a change that was reverted and has passed its gate again. */
-export async function closeReverted(executing: Executing, member: Member): Promise<void> {
-  const guest = await remark(executing, member, (have) => atRest(have.mark, have));
-  await recordSettled(executing.session, member, guest);
-}

@@ -9,10 +9,11 @@ import { lookAt } from "../observe/members.js";
 import { isVm, toVm } from "../observe/views.js";
 import type { Session } from "../session.js";
 import type { Account } from "./account.js";
-import { Converge, closeReverted } from "./converge.js";
+import { Converge } from "./converge.js";
 import { migrateHandler } from "./migrate.js";
 import { powerHandler } from "./power.js";
 import { removeHandler } from "./remove.js";
+import { closeReverted } from "./settle.js";
 import type { Executing, Handler } from "./writes.js";
 
 /** A member in a rollout, with its task if it has one. */

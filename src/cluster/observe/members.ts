@@ -1,5 +1,5 @@
 import { DroverError } from "../../base/errors.js";
-import { pollUntil } from "../../base/wait.js";
+import { formatDuration } from "../../base/units.js";
 import type { Sighting } from "../../drivers/observed.js";
 import { indexGuests, judge, type MarkedGuest, type Standing } from "../../plan/standing.js";
 import type { Member } from "../../plan/work.js";
@@ -45,28 +45,29 @@ export async function lookAt(session: Session, members: readonly Member[]): Prom
 
 type Decided = Extract<Standing, { status: "present" | "retained" | "absent" }>;
 
-/** A fresh standing that may be acted on. It waits for a busy VM, and looks twice at an absence or a conflict. */
-export function decide(session: Session, member: Member, { evenIfBusy = false } = {}): Promise<Decided> {
-  const { clock, settings } = session.runtime;
-  let busyWith: string | undefined;
-  const what = (): string => `the platform to finish with ${member.key} (${busyWith ?? "no reason given"})`;
+/** Hosts are not read at one instant, so an absence or a conflict gets a second look. */
+async function lookWithCare(session: Session, member: Member): Promise<Standing> {
   const look = async (): Promise<Standing> => (await lookAt(session, [member])).get(member) as Standing;
+  const standing = await look();
+  return standing.status === "absent" || standing.status === "conflict" ? look() : standing;
+}
 
-  return pollUntil(
-    { clock, signal: session.signal, timeoutMs: settings.busyMs, intervalMs: BUSY_INTERVAL_MS, what },
-    async () => {
-      let standing = await look();
-      if (standing.status === "absent" || standing.status === "conflict") standing = await look();
-      if (standing.status === "conflict") throw new DroverError("conflict", standing.reason);
-      if (standing.status === "unknown" && !standing.isSettling) {
-        throw new DroverError("unreachable", `${standing.reason} Run again once it answers.`, { retryable: true });
-      }
-      busyWith =
-        standing.status === "unknown" ? standing.reason : "guest" in standing ? standing.guest.reason : undefined;
-      if (standing.status === "unknown") return undefined;
-      return standing.status !== "absent" && standing.guest.phase === "busy" && !evenIfBusy ? undefined : standing;
-    },
-  );
+/** A fresh standing that may be acted on. It waits for a VM that the platform is busy with. */
+export async function decide(session: Session, member: Member, { evenIfBusy = false } = {}): Promise<Decided> {
+  const { clock, settings } = session.runtime;
+  for (const deadline = clock.now() + settings.busyMs; ; await clock.sleep(BUSY_INTERVAL_MS, session.signal)) {
+    const standing = await lookWithCare(session, member);
+    if (standing.status === "conflict") throw new DroverError("conflict", standing.reason);
+    if (standing.status === "absent") return standing;
+    if (standing.status !== "unknown" && (evenIfBusy || standing.guest.phase !== "busy")) return standing;
+    if (standing.status === "unknown" && !standing.isSettling) {
+      throw new DroverError("unreachable", `${standing.reason} Run again once it answers.`, { retryable: true });
+    }
+    if (clock.now() < deadline) continue;
+    const reason = (standing.status === "unknown" ? standing.reason : standing.guest.reason) ?? "no reason given";
+    const message = `The platform is still busy with ${member.key} after ${formatDuration(settings.busyMs)} (${reason}).`;
+    throw new DroverError("timeout", `${message} Run again once it is done.`);
+  }
 }
 
 export function vanished(member: Member): DroverError {

@@ -11,7 +11,7 @@ import { Findings } from "../../plan/apply/findings.js";
 import { matchFleet, type Subject } from "../../plan/apply/match.js";
 import type { Census } from "../../plan/census.js";
 import type { Plan } from "../../plan/plan.js";
-import { wantVm } from "../../plan/want.js";
+import { openClaims, wantVm } from "../../plan/want.js";
 import type { Task } from "../../plan/work.js";
 import { appendTo, type Guest } from "../../plan/world.js";
 import { tasksOf } from "../execute/execute.js";
@@ -70,11 +70,7 @@ async function resolveSubject(session: Session, subject: Subject, findings: Find
 async function checkPoolRoom({ runtime, signal }: Session, tasks: readonly Task[], findings: Findings): Promise<void> {
   const claims = new Map<string, string[]>();
   for (const task of tasks) {
-    for (const { pool, claim, address } of task.kind === "converge" && !task.quiet
-      ? wantVm(task.recipe).mark.nics
-      : []) {
-      if (pool !== undefined && claim !== undefined && address === undefined) appendTo(claims, pool, claim);
-    }
+    for (const { pool, key } of task.kind === "converge" ? openClaims(task.recipe) : []) appendTo(claims, pool, key);
   }
   for (const [pool, keys] of claims) {
     const description = runtime.pools.get(pool);

@@ -5,7 +5,7 @@ import { type Budget, resolveFloor } from "../../rollout/budget.js";
 import type { Census } from "../census.js";
 import { PLAN_FORMAT, type Plan, type PlannedRollout } from "../plan.js";
 import { planRemovals } from "../removals.js";
-import { type Pools, type Recipe, wantVm } from "../want.js";
+import { openClaims, type Pools, type Recipe, wantVm } from "../want.js";
 import { freeStage, type Lane, type Refresh, type Stage, stepFor, type Task, type Work } from "../work.js";
 import { appendTo, type World } from "../world.js";
 import { assignHosts, type Candidate, type Destination } from "./assign.js";
@@ -145,6 +145,11 @@ class ApplyPlanner {
         `networks[${unseen}]`,
         `${vm.name} shows no address of this pool. Declare the address that it has.`,
       );
+    }
+    const { doubt } = this.input.census;
+    if (doubt && openClaims(recipe).length > 0) {
+      findings.block(vm, "It needs a new address, and a VM on a silent host may hold one that the store has lost.");
+      return undefined;
     }
     return changeNeed(candidate, have, recipe, findings);
   }

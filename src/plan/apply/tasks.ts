@@ -28,7 +28,7 @@ function markChanges(have: Mark, want: Mark): Change[] {
   ];
 }
 
-function describeNew({ vm, cpus, memoryMiB }: Wanted): Change[] {
+function describeNew({ vm, resolution: { cpus, memoryMiB } }: Recipe): Change[] {
   const facts: [string, Json | undefined][] = [
     ["id", vm.id],
     ["image", vm.image],
@@ -62,7 +62,7 @@ export function createTask({ member, standing }: Candidate, recipe: Recipe, { ho
     ...identify(recipe),
     host,
     reason: [history, why].filter(Boolean).join("; ") || null,
-    changes: describeNew(wantVm(recipe)),
+    changes: describeNew(recipe),
     loses: lostHost === undefined || recipe.vm.spare ? [] : [`its disks on ${lostHost}`],
   });
   return {
