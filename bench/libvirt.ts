@@ -48,6 +48,7 @@ async function populate(lab: Lab): Promise<void> {
       definitions.push(
         model
           .replaceAll(uid, id)
+          .replace("host1", host)
           .replaceAll(vms[0]?.macs[0] ?? "", mac)
           .replace(/(?<=[">])model(?=["<])/g, name)
           .replaceAll("\n", ""),

@@ -16,6 +16,12 @@ const RUNS = 3;
 interface Counts {
   requests: number;
   connections: number;
+  cpuSeconds: number;
+}
+
+function cpuSeconds(): number {
+  const { user, system } = process.cpuUsage();
+  return (user + system) / 1e6;
 }
 
 async function serve(): Promise<void> {
@@ -23,7 +29,9 @@ async function serve(): Promise<void> {
   // They use DHCP and have an agent, which is the costliest kind to observe.
   for (let n = 1; n <= VMS; n++) pve.addGuest({ vmid: 1000 + n, name: `web-${n}`, node: `pve${(n % NODES) + 1}` });
   process.once("message", () => pve.intercept(() => sleep(ROUND_TRIP_MS)));
-  process.on("message", () => process.send?.({ requests: pve.requests.length, connections: pve.stats.connections }));
+  process.on("message", () =>
+    process.send?.({ requests: pve.requests.length, connections: pve.stats.connections, cpuSeconds: cpuSeconds() }),
+  );
   process.once("disconnect", () => pve.stop());
   process.send?.(pve.options);
 }
@@ -48,11 +56,18 @@ async function compare(): Promise<void> {
     server.send("count");
     return (await once(server, "message"))[0];
   }
-  async function measure(work: () => Promise<void>): Promise<Counts & { seconds: number }> {
-    const [before, began] = [await counts(), performance.now()];
+  async function measure(work: () => Promise<void>) {
+    const [before, began, spent] = [await counts(), performance.now(), cpuSeconds()];
     await work();
-    const [seconds, after] = [(performance.now() - began) / 1000, await counts()];
-    return { seconds, requests: after.requests - before.requests, connections: after.connections - before.connections };
+    const [seconds, clientCpu, after] = [(performance.now() - began) / 1000, cpuSeconds() - spent, await counts()];
+    const growth = (key: keyof Counts): number => after[key] - before[key];
+    return {
+      seconds,
+      clientCpu,
+      serverCpu: growth("cpuSeconds"),
+      requests: growth("requests"),
+      connections: growth("connections"),
+    };
   }
 
   const store = memoryStore();
@@ -93,6 +108,9 @@ async function compare(): Promise<void> {
     ];
     const times = `plan ${ours.seconds.toFixed(2)} s (median of ${RUNS}), one after another ${peer.seconds.toFixed(2)} s`;
     console.log(`${VMS} VMs on ${NODES} nodes, ${ROUND_TRIP_MS} ms round trip: ${times}`);
+    console.log(
+      `CPU time of the plan: Drover ${ours.clientCpu.toFixed(2)} s, the stand-in ${ours.serverCpu.toFixed(2)} s`,
+    );
     console.table(rows.map(({ met, ...row }) => ({ ...row, result: met ? "met" : "not met" })));
     process.exitCode = rows.every(({ met }) => met) ? 0 : 1;
   } finally {

@@ -55,6 +55,14 @@ describe("a silent host", () => {
     expect((await failure(rebuilt.destroy("shop"))).result.blocked).toMatchObject([{ key: "*" }]);
   });
 
+  it("stops new addresses if the store was lost", async () => {
+    const { cluster, lab, vm, open } = setUp();
+    await cluster.apply(vmFleet({ name: "far" }, { name: "near", networks: [] }));
+    lab.setReachable(vm("far").host, false);
+    const { steps, blocked } = await open({ store: memoryStore() }).plan(vmFleet({ name: "far" }, { name: "near" }));
+    expect([steps, blocked.map(({ key }) => key)]).toEqual([[], ["far", "near"]]);
+  });
+
   it("stops creates once a mark shows another store's hand", async () => {
     const { cluster, lab, vm, open } = setUp();
     await cluster.apply(webFleet({ count: 1 }));

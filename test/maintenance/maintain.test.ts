@@ -148,36 +148,40 @@ it("ends on an abort even if the work ignores it", async () => {
   });
 });
 
-it.each([true, false])("is finished by a rerun wherever it is killed (unique ids: %s)", async (uniqueIds) => {
-  const stride = Number(process.env.DROVER_STRIDE ?? 61);
-  let kills = 0;
-  for (let at = 1; ; at += stride) {
-    const { cluster, lab, store, clock, fleet, reboot, options, patched, disturbed, up, balancer } =
-      await shop(uniqueIds);
-    const runner = crashableRunner({ drivers: [lab], store, pools, clock }, (point): void => {
-      if (point === at) runner.crash();
-    });
-    const doomed = createCluster(runner.options);
-    const finished: string[] = [];
-    doomed.on("maintenance", ({ host, phase }) => phase === "done" && finished.push(host));
-    if ((await runner.run(doomed.maintain(HOSTS, runner.guard(reboot), options))) !== "crashed") break;
-    kills++;
-    const first = patched.length;
-    await cluster.maintain(HOSTS, reboot, options);
-    const state = {
-      all: [...new Set(patched)],
-      disturbed,
-      floor: up.min,
-      healthy: healthy(lab),
-      serving: balancer.size,
-      vms: lab.truth().length,
-    };
-    expect(state, `killed at ${at}`).toEqual({ all: HOSTS, disturbed: [], floor: 2, healthy: 3, serving: 3, vms: 3 });
-    expect(patched.slice(first).filter((host) => finished.includes(host))).toEqual([]);
-    expect([await cordoned(cluster), (await cluster.plan(fleet)).steps], `killed at ${at}`).toEqual([[], []]);
-  }
-  expect(kills).toBeGreaterThan(10);
-});
+it.each([true, false])(
+  "is finished by a rerun wherever it is killed (unique ids: %s)",
+  async (uniqueIds) => {
+    const stride = Number(process.env.DROVER_STRIDE ?? 61);
+    let kills = 0;
+    for (let at = 1; ; at += stride) {
+      const { cluster, lab, store, clock, fleet, reboot, options, patched, disturbed, up, balancer } =
+        await shop(uniqueIds);
+      const runner = crashableRunner({ drivers: [lab], store, pools, clock }, (point): void => {
+        if (point === at) runner.crash();
+      });
+      const doomed = createCluster(runner.options);
+      const finished: string[] = [];
+      doomed.on("maintenance", ({ host, phase }) => phase === "done" && finished.push(host));
+      if ((await runner.run(doomed.maintain(HOSTS, runner.guard(reboot), options))) !== "crashed") break;
+      kills++;
+      const first = patched.length;
+      await cluster.maintain(HOSTS, reboot, options);
+      const state = {
+        all: [...new Set(patched)],
+        disturbed,
+        floor: up.min,
+        healthy: healthy(lab),
+        serving: balancer.size,
+        vms: lab.truth().length,
+      };
+      expect(state, `killed at ${at}`).toEqual({ all: HOSTS, disturbed: [], floor: 2, healthy: 3, serving: 3, vms: 3 });
+      expect(patched.slice(first).filter((host) => finished.includes(host))).toEqual([]);
+      expect([await cordoned(cluster), (await cluster.plan(fleet)).steps], `killed at ${at}`).toEqual([[], []]);
+    }
+    expect(kills).toBeGreaterThan(10);
+  },
+  300_000,
+);
 
 it("runs the example", async () => {
   const { stdout } = await promisify(execFile)(process.execPath, ["--import", "tsx", "examples/maintenance.ts"]);

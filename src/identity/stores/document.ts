@@ -1,4 +1,4 @@
-import { createHash, randomBytes } from "node:crypto";
+import { createHash, randomUUID } from "node:crypto";
 import { messageOf } from "../../base/errors.js";
 import type { Json } from "../../base/json.js";
 import { damaged, FORMAT, openFormat } from "../format.js";
@@ -18,6 +18,8 @@ export interface StoredDocument {
 const DEEPEST_FOLDER = 3;
 const LONGEST_NAME = 80;
 const DEVICE_NAME = /^(con|prn|aux|nul|com\d|lpt\d)(\.|$)/;
+
+const utf8 = new TextDecoder("utf-8", { fatal: true });
 
 function escapeUnit(unit: string): string {
   const code = unit.charCodeAt(0);
@@ -49,7 +51,8 @@ export function pathOf(key: string): string {
 /** Tells our documents from what editors, file managers and other tools leave beside them. */
 export const isDocumentPath = (path: string): boolean => /^([a-z0-9_%~-]+\/)*(?!\.)[a-z0-9._%~-]+\.json$/.test(path);
 
-export const newVersion = (): string => randomBytes(12).toString("hex");
+// UUIDs come from a pool of random bytes, which is far cheaper than asking for a few each time.
+export const newVersion = (): string => randomUUID().replaceAll("-", "");
 
 export function writeDocument({ key, version, previous, value }: StoredDocument): string {
   const content = value === undefined ? { deleted: true } : { value };
@@ -61,7 +64,7 @@ export function readDocument(bytes: Uint8Array | string, path: string, subject: 
   let parsed: unknown;
   try {
     // Drops a byte order mark, and refuses bytes that would otherwise turn silently into U+FFFD.
-    parsed = JSON.parse(typeof bytes === "string" ? bytes : new TextDecoder("utf-8", { fatal: true }).decode(bytes));
+    parsed = JSON.parse(typeof bytes === "string" ? bytes : utf8.decode(bytes));
   } catch (error) {
     // Only the position is passed on, since the parser quotes the text.
     const place = /at position \d+/.exec(messageOf(error));

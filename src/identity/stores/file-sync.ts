@@ -3,12 +3,14 @@ import { promisify } from "node:util";
 import { codeOf } from "./file-commit.js";
 
 // Only the waits for the disk go to the thread pool, whose few threads they keep busy.
+const syncData = promisify(fdatasync);
+const syncAll = promisify(fsync);
 
 export async function writeSynced(file: string, text: string): Promise<void> {
   const descriptor = openSync(file, "wx");
   try {
     writeFileSync(descriptor, text);
-    await promisify(fdatasync)(descriptor);
+    await syncData(descriptor);
   } finally {
     closeSync(descriptor);
   }
@@ -19,7 +21,7 @@ async function syncNow(folder: string): Promise<void> {
   if (process.platform === "win32") return;
   const descriptor = openSync(folder, "r");
   try {
-    await promisify(fsync)(descriptor);
+    await syncAll(descriptor);
   } catch (error) {
     if (codeOf(error) !== "EINVAL" && codeOf(error) !== "ENOTSUP") throw error;
   } finally {

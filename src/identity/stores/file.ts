@@ -2,6 +2,7 @@ import { readFile, readFileSync } from "node:fs";
 import { mkdir, readdir, rm, stat } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { systemClock } from "../../base/clock.js";
+import { mapLimited } from "../../base/concurrency.js";
 import { DroverError, isDroverError, messageOf, throwIfAborted, ValidationError } from "../../base/errors.js";
 import type { Json } from "../../base/json.js";
 import { byKey, type Store, type StoreEntry } from "../store.js";
@@ -131,8 +132,8 @@ export function fileStore(directory: string): Store {
     get: (key, { signal } = {}) => inLane(key, signal, () => folder.read(pathOf(key))).catch(explain),
     async list(prefix, { signal } = {}) {
       const paths = await inLane(prefix, signal, () => folder.pathsUnder(folderOf(prefix))).catch(explain);
-      const reads = paths.map((path) => inLane(prefix, signal, () => folder.read(path)));
-      const entries = await Promise.all(reads).catch(explain);
+      const read = (path: string): Promise<StoreEntry | undefined> => inLane(prefix, signal, () => folder.read(path));
+      const entries = await mapLimited(paths, FILES_AT_ONCE, read).catch(explain);
       return entries.flatMap((entry) => (entry?.key.startsWith(prefix) ? [entry] : [])).sort(byKey);
     },
     compareAndSwap: (key, expected, value, { signal } = {}) =>

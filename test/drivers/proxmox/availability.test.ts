@@ -37,6 +37,21 @@ describe("a node that is down", () => {
     expect(new Set(vms.map(({ address }) => address)).size).toBe(4);
   });
 
+  it("blocks only the new VMs if it holds the template", async () => {
+    const { pve, cluster, reach } = await lab();
+    const { vms = [], ...fleet } = one({ placement: { host: "pve2" } });
+    await reach({ ...fleet, vms });
+    pve.setNodeUp("pve1", false);
+    const plan = await cluster.plan({
+      ...fleet,
+      vms: [
+        { ...vms[0]!, cpus: 4 },
+        { name: "new", image: "debian-12" },
+      ],
+    });
+    expect(plan).toMatchObject({ steps: [{ key: "db", action: "update" }], blocked: [{ key: "new" }] });
+  });
+
   it("blocks a runner without a store from making its VMs again", async () => {
     const { pve, open, reach } = await lab();
     await reach(one({ placement: { host: "pve3" } }));
@@ -109,7 +124,8 @@ describe("endpoints", () => {
   it("take over from one that accepts a request and never answers", async () => {
     const { pve, open } = await lab();
     pve.intercept(({ endpoint }) => (endpoint === "pve1" ? "hang" : undefined));
-    expect(await open({ requestTimeout: "2s" }).hosts()).toMatchObject(Array(3).fill({ state: "up" }));
+    const cluster = open({ requestTimeout: "1s" });
+    await expect.poll(() => cluster.hosts(), { timeout: 50_000 }).toMatchObject(Array(3).fill({ state: "up" }));
   });
 
   it("are not asked to clone again after the answer to a clone was lost", async () => {

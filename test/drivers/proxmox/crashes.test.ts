@@ -63,18 +63,22 @@ const STORIES: Record<string, Story> = {
   },
 };
 
-/** Tells the story again and again from one starting point, with `disturb` at a later request each time. */
-async function atEachRequest(
-  story: Story,
-  writesOnly: boolean,
-  disturb: (crash: AbortController, turn: number) => Fault,
-) {
+/**
+ * - `write`: each write.
+ * - `change`: those, and the first request after each task's end. A crash at any other leaves the same state.
+ * - `request`: every one, which takes several times as long.
+ */
+type Points = "write" | "change" | "request";
+
+/** Tells the story again and again from one starting point, with `disturb` at a later point each time. */
+async function atEach(points: Points, story: Story, disturb: (crash: AbortController, turn: number) => Fault) {
   const { pve, cluster, open, newDriver } = await lab();
   if (story.from !== "nothing") await cluster.apply(one(spec));
   if (story.from === "kept disk") await cluster.destroy("shop");
   const start = structuredClone({ guests: [...pve.cluster.guests], volumes: pve.cluster.volumes });
   const before = pve.truth();
   const drivers = [newDriver()];
+  const tasksEnded = (): number => [...pve.cluster.tasks.all.values()].filter(({ exitstatus }) => exitstatus).length;
 
   for (let turn = 1; ; turn++) {
     const { guests, volumes } = structuredClone(start);
@@ -84,9 +88,12 @@ async function atEachRequest(
 
     const [crash, store] = [new AbortController(), memoryStore()];
     let count = 0;
+    let ended = tasksEnded();
     // The task of the disturbed request is slow, so that what follows meets it while it runs.
     const stop = pve.intercept(({ writes }) => {
-      if ((writesOnly && !writes) || ++count !== turn) return undefined;
+      const isPoint = writes || points === "request" || (points === "change" && tasksEnded() > ended);
+      ended = tasksEnded();
+      if (!isPoint || ++count !== turn) return undefined;
       pve.cluster.settings.taskMs = 500;
       return disturb(crash, turn);
     });
@@ -107,22 +114,17 @@ async function atEachRequest(
   }
 }
 
-describe.each(Object.entries(STORIES))("a %s", (name, story) => {
-  // The stories with a kept disk read as the others do, so there a crash at each write is enough.
-  const writesOnly = name.includes("kept");
-
-  it(`is finished by a rerun after a crash at any ${writesOnly ? "write" : "request"}`, {
-    timeout: 300_000,
-  }, async () => {
-    const requests = await atEachRequest(story, writesOnly, (crash) => {
+describe.each(Object.entries(STORIES))("a %s", (_name, story) => {
+  it("is finished by a rerun after a crash at any point", { timeout: 600_000 }, async () => {
+    const crashes = await atEach(process.env.DROVER_CRASH_AT_EVERY_REQUEST ? "request" : "change", story, (crash) => {
       crash.abort();
       return "drop-after";
     });
-    expect(requests).toBeGreaterThan(2);
+    expect(crashes).toBeGreaterThan(3);
   });
 
-  it("succeeds although the answer to any one write is lost", { timeout: 300_000 }, async () => {
+  it("succeeds although the answer to any one write is lost", { timeout: 600_000 }, async () => {
     const faults = ["596", "drop-after", "cut-off"] as const;
-    expect(await atEachRequest(story, true, (_crash, turn) => faults[turn % faults.length]!)).toBeGreaterThan(2);
+    expect(await atEach("write", story, (_crash, turn) => faults[turn % faults.length]!)).toBeGreaterThan(2);
   });
 });

@@ -37,19 +37,29 @@ describe("a new image", () => {
     expect(pve.truth().map(({ volumes }) => volumes.scsi0?.origin)).toEqual(Array(3).fill("debian-13"));
   });
 
-  function gated(spec: Partial<VmSpec>, health: () => boolean, onFailure: "revert" | "stop"): Fleet {
-    return { ...one({ ...STATEFUL, ...spec }), rollout: { health, healthTimeout: "2m", onFailure } };
+  /** An unhealthy guest uses up its time at once, and a healthy one has plenty. */
+  function gated(
+    clock: { skip(ms: number): void },
+    spec: Partial<VmSpec>,
+    isHealthy: () => boolean,
+    onFailure: "revert" | "stop",
+  ): Fleet {
+    function health(): boolean {
+      if (!isHealthy()) clock.skip(3_600_000);
+      return isHealthy();
+    }
+    return { ...one({ ...STATEFUL, ...spec }), rollout: { health, healthTimeout: "2h", onFailure } };
   }
 
   it.each<[string, Partial<VmSpec>]>([
     ["image", { image: "debian-13", memory: "4GiB" }],
     ["size", { memory: "4GiB", cloudInit: { ...STATEFUL.cloudInit, user: "dev" } }],
   ])("is reverted if the health gate fails, as is a new size: %s", async (_what, change) => {
-    const { pve, cluster, reach } = await lab();
+    const { pve, clock, cluster, reach } = await lab();
     await reach(one(STATEFUL));
     const { volumes, config } = pve.truth()[0]!;
     const health = (): boolean => pve.guest("db").config.memory === "2048";
-    await expect(cluster.apply(gated(change, health, "revert"), { allowDataLoss: true })).rejects.toThrow();
+    await expect(cluster.apply(gated(clock, change, health, "revert"), { allowDataLoss: true })).rejects.toThrow();
     expect(pve.truth()).toEqual([
       expect.objectContaining({ status: "running", volumes, config: { ...config, description: expect.any(String) } }),
     ]);
@@ -57,17 +67,17 @@ describe("a new image", () => {
   });
 
   it("keeps the last good root disk through a second bad image, and returns to it", async () => {
-    const { pve, cluster, reach } = await lab();
+    const { pve, clock, cluster, reach } = await lab();
     pve.addTemplate({ vmid: 9002, name: "debian-14" });
     await reach(one(STATEFUL));
     const { volumes } = pve.truth()[0]!;
     const health = (): boolean => pve.truth()[0]?.volumes.scsi0?.origin === "debian-12";
     await expect(
-      cluster.apply(gated({ image: "debian-13" }, health, "stop"), { allowDataLoss: true }),
+      cluster.apply(gated(clock, { image: "debian-13" }, health, "stop"), { allowDataLoss: true }),
     ).rejects.toThrow();
     expect(pve.truth()[0]!.volumes).toMatchObject({ scsi0: { origin: "debian-13" }, unused0: volumes.scsi0 });
     await expect(
-      cluster.apply(gated({ image: "debian-14" }, health, "revert"), { allowDataLoss: true }),
+      cluster.apply(gated(clock, { image: "debian-14" }, health, "revert"), { allowDataLoss: true }),
     ).rejects.toThrow();
     expect([pve.truth().map((vm) => vm.volumes), pve.orphans()]).toEqual([[volumes], []]);
   });

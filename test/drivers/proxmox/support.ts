@@ -8,17 +8,32 @@ export const SSH_KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIP+/exampleexampleex
 
 const SPEED = 100;
 
-/** A virtual clock does not wait for sockets, so this one merely runs fast. */
-export function fastClock(): Clock {
+/** A virtual clock does not wait for sockets, so this one merely runs fast, and jumps when it is told to. */
+function fastClock(): Clock & { skip(ms: number): void } {
   const start = Date.now();
-  return defineClock(
-    () => start + (Date.now() - start) * SPEED,
-    (ms, callback, options) => systemClock.setTimer(ms / SPEED, callback, options),
-  );
+  const timers = new Set<() => void>();
+  let skippedMs = 0;
+  const now = (): number => start + skippedMs + (Date.now() - start) * SPEED;
+  const clock = defineClock(now, (ms, callback, options) => {
+    const at = now() + ms;
+    let cancel = (): void => {};
+    const arm = (): void => {
+      cancel();
+      cancel = systemClock.setTimer(Math.max(0, at - now()) / SPEED, () => timers.delete(arm) && callback(), options);
+    };
+    timers.add(arm);
+    arm();
+    return () => timers.delete(arm) && cancel();
+  });
+  function skip(ms: number): void {
+    skippedMs += ms;
+    for (const arm of timers) arm();
+  }
+  return { ...clock, skip };
 }
 
 // Long enough on the fast clock that a loaded machine never reaches them.
-const TIMEOUTS = { read: "10h", write: "10h", busy: "10h", lock: "10h", lease: "10h" };
+const TIMEOUTS = { read: "10d", write: "10d", busy: "10d", lock: "10d", lease: "10d" };
 
 export const POOLS = {
   lan: { cidr: "192.0.2.0/24", gateway: "192.0.2.1", range: ["192.0.2.100", "192.0.2.250"] },
@@ -35,7 +50,7 @@ export async function lab(standIn: StandInOptions = {}, driver: Partial<ProxmoxO
     expect(pve.violations).toEqual([]);
   });
   const newDriver = (overrides: Partial<ProxmoxOptions> = {}) =>
-    proxmox({ ...pve.options, vmids: [4000, 4099], waitTimeout: "10h", ...driver, ...overrides });
+    proxmox({ ...pve.options, vmids: [4000, 4099], waitTimeout: "10d", ...driver, ...overrides });
 
   /** Another runner: a driver of its own and, unless one is given, a new store. */
   function open(overrides: Partial<ProxmoxOptions> = {}, options: Partial<ClusterOptions> = {}) {

@@ -32,7 +32,7 @@ function watch(addresses: (string | null)[]): () => Promise<number[]> {
   // A poller for each guest, so that waiting for one that is down does not hold up the others.
   const pollers = addresses.map(async (address, index) => {
     while (!isOver) {
-      const isAnswered = (await lab.health(address, lastAnswers[index] ? 8000 : 700)) !== undefined;
+      const isAnswered = (await lab.get(address, "/meta-data", lastAnswers[index] ? 4000 : 1500)) !== undefined;
       lastAnswers[index] = isAnswered;
       counts.push(lastAnswers.filter(Boolean).length);
       await sleep(isAnswered ? 500 : 50);
@@ -57,7 +57,7 @@ test("a group spreads, is found after virsh moves a member, grows with half of i
   await migrateByHand(host!, otherHost(host), id, "--persistent --undefinesource --copy-storage-all");
   await expectNoChanges(cluster, shop("256MiB"));
 
-  // The gate asks the poller's own question, and holds for long enough that the poller has seen the answer too.
+  // The gate holds for long enough that the poller has seen each guest come back too.
   const grown = shop("384MiB");
   grown.groups![0]!.rollout!.minReady = "3s";
   const stopWatching = watch(vms.map(({ address }) => address));

@@ -52,8 +52,9 @@ export function withNotes(mark: Mark, notes: Notes): Mark {
 
 /** The way back, or `undefined` if there is none or someone has damaged it. */
 export function undoOf({ undo }: Notes): Undo | undefined {
+  if (undo === undefined) return undefined;
   try {
-    const { keys, running, partial } = JSON.parse(undo ?? "null") as Undo;
+    const { keys, running, partial } = JSON.parse(undo) as Undo;
     const isSound = Object.values(keys).every((value) => value === null || typeof value === "string");
     return isSound ? { keys, running, partial } : undefined;
   } catch {

@@ -30,7 +30,7 @@ async function holderOf(operation: Operation, claim: Claim, mayBeStarting = fals
   const { vmid, source } = claim;
   let isQuiet = false;
   const { found } = await poll(operation, async () => {
-    const seen = await locate(operation, vmid);
+    const seen = await locate(operation, vmid, source.direct ? claim.node : source.template.node);
     const isOurs = seen?.detail !== undefined && claim.isOurs(seen.detail);
     const isUndecided = seen ? seen.opaque || (isOurs && seen.detail?.config.lock === "clone") : mayBeStarting;
     if (seen?.opaque && seen.phase !== "busy" && seen.host !== null) {
