@@ -1,4 +1,5 @@
 // Allocations a second on each store, and how their cost grows. S3 and PostgreSQL run on loopback, which needs root.
+
 import { mkdtempSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -7,11 +8,13 @@ import { postgresStore } from "../src/identity/stores/postgres/index.js";
 import { s3Store } from "../src/identity/stores/s3/index.js";
 import { startMinio } from "../test/lab/stores/minio.js";
 import { startPostgres } from "../test/lab/stores/postgres.js";
+import { median } from "./measure.js";
+import { type Figure, report } from "./report.js";
 
 type Mode = "at once" | "one by one";
 
 const WIDE: Pool = { cidr: "198.18.0.0/16" };
-const rows: { figure: string; measured: string; target: string; result: string }[] = [];
+const rows: Figure[] = [];
 
 /** Milliseconds to allocate `count` keys in an empty store. */
 async function time(store: Store, count: number, mode: Mode, pool = WIDE): Promise<number> {
@@ -26,10 +29,8 @@ async function time(store: Store, count: number, mode: Mode, pool = WIDE): Promi
   return tookMs;
 }
 
-const median = (values: number[]): number => values.sort((a, b) => a - b)[values.length >> 1] ?? Number.NaN;
-
 function judge(figure: string, ratio: number, limit: number, target = `at most ${limit}x`): void {
-  rows.push({ figure, measured: `${ratio.toFixed(2)}x`, target, result: ratio <= limit ? "met" : "not met" });
+  rows.push({ figure, measured: `${ratio.toFixed(2)}x`, target, met: ratio <= limit });
 }
 
 async function measure(name: string, makeStore: () => Store, modes: Mode[], rounds = 1): Promise<void> {
@@ -41,7 +42,7 @@ async function measure(name: string, makeStore: () => Store, modes: Mode[], roun
       large.push(await time(makeStore(), 10_000, mode));
     }
     const rate = `${Math.round(10_000_000 / median(large))} a second`;
-    rows.push({ figure: `${name}: 10,000 ${mode}`, measured: rate, target: "", result: "" });
+    rows.push({ figure: `${name}: 10,000 ${mode}`, measured: rate });
     judge(`${name}: 10,000 against 1,000 ${mode}`, median(large) / median(small), 15);
   }
 }
@@ -49,7 +50,7 @@ async function measure(name: string, makeStore: () => Store, modes: Mode[], roun
 async function measureRate(name: string, makeStore: () => Store, count: number, mode: Mode): Promise<void> {
   await time(makeStore(), 50, "at once");
   const rate = `${Math.round((count * 1000) / (await time(makeStore(), count, mode)))} a second`;
-  rows.push({ figure: `${name}: ${count.toLocaleString("en")} ${mode}`, measured: rate, target: "", result: "" });
+  rows.push({ figure: `${name}: ${count.toLocaleString("en")} ${mode}`, measured: rate });
 }
 
 async function compareSubnets(name: string, makeStore: () => Store, rounds: number): Promise<void> {
@@ -82,10 +83,9 @@ try {
   const { stop, ...minio } = await startMinio();
   stops.push(stop);
   const inBucket = (): Store => s3Store({ ...minio, prefix: String(made++) });
-  await measureRate("S3 (MinIO)", inBucket, 1000, "at once");
+  await measure("S3 (MinIO)", inBucket, ["at once"]);
   await measureRate("S3 (MinIO)", inBucket, 200, "one by one");
 } finally {
   for (const stop of stops) await stop();
 }
-console.table(rows);
-if (rows.some(({ result }) => result === "not met")) process.exitCode = 1;
+report(rows);

@@ -1,4 +1,5 @@
 /** Connecting and planning over 900 domains on three lab hosts, beside virsh reading the same hosts. Needs root. */
+
 import { spawnSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { copyFile } from "node:fs/promises";
@@ -8,6 +9,8 @@ import { libvirt } from "drover/libvirt";
 import { NAMESPACE } from "../src/drivers/libvirt/domain/record.js";
 import { LAB_FOLDER, type Lab, startLab } from "../test/lab/libvirt/index.js";
 import { run } from "../test/lab/libvirt/install.js";
+import { median, wallMs } from "./measure.js";
+import { report } from "./report.js";
 
 const PER_HOST = 300;
 const ROUNDS = 7;
@@ -64,12 +67,6 @@ async function populate(lab: Lab): Promise<void> {
   await lab.virsh("host1", ["undefine", "model"]);
 }
 
-async function timed(work: () => Promise<unknown>): Promise<number> {
-  const start = performance.now();
-  await work();
-  return performance.now() - start;
-}
-
 const lab = await startLab();
 try {
   await populate(lab);
@@ -106,21 +103,18 @@ try {
 
   const times = new Map(Object.keys(contenders).map((name) => [name, [] as number[]]));
   for (let round = 0; round < ROUNDS; round++) {
-    for (const [name, work] of Object.entries(contenders)) times.get(name)?.push(await timed(work));
+    for (const [name, work] of Object.entries(contenders)) times.get(name)?.push(await wallMs(work));
   }
-  const median = (name: string): number => times.get(name)?.toSorted((a, b) => a - b)[ROUNDS >> 1] ?? Number.NaN;
-  const peer = Math.min(...[...times.keys()].filter((name) => name.startsWith("virsh")).map(median));
-  const rows = [...times].map(([name, [first = 0]]) => {
-    const ratio = peer / median(name);
-    const verdict = name.startsWith("plan") && {
-      "× best virsh": Number(ratio.toFixed(2)),
-      target: TARGET,
-      met: ratio >= TARGET,
-    };
-    return [name, { "first ms": Math.round(first), "median ms": Math.round(median(name)), ...verdict }] as const;
-  });
-  console.table(Object.fromEntries(rows));
-  if (rows.some(([, row]) => row.met === false)) process.exitCode = 1;
+  const peer = Math.min(...[...times].filter(([name]) => name.startsWith("virsh")).map(([, all]) => median(all)));
+  report(
+    [...times].map(([figure, all]) => {
+      const measured = `${Math.round(median(all))} ms (the first run ${Math.round(all[0] ?? 0)} ms)`;
+      if (figure.startsWith("virsh")) return { figure, measured };
+      const ratio = peer / median(all);
+      const target = `at least ${TARGET}×`;
+      return { figure, measured: `${measured}, ${ratio.toFixed(2)}× virsh at its best`, target, met: ratio >= TARGET };
+    }),
+  );
 } finally {
   await lab.stop();
 }

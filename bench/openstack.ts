@@ -1,17 +1,16 @@
 // Drover beside Terraform on a real OpenStack control plane with fake hypervisors, as whole processes.
 // Needs root on Debian 12 and micromamba. Hold /tmp/drover-lab-openstack.lock if the lab's tests may run meanwhile.
+
 import { countRunningDuring } from "../test/lab/openstack/client.js";
 import { type Lab, startLab } from "../test/lab/openstack/index.js";
+import { medianOf, wallMs } from "./measure.js";
 import { buildProgram, type Contender, drover, installTerraform, terraform } from "./openstack/contenders.js";
+import { type Figure, report } from "./report.js";
 
 const BOOT_SECONDS = 20;
 const PLANS = 5;
 
-async function seconds(work: () => Promise<unknown>): Promise<number> {
-  const began = performance.now();
-  await work();
-  return (performance.now() - began) / 1000;
-}
+const seconds = async (work: () => Promise<unknown>): Promise<number> => (await wallMs(work)) / 1000;
 
 async function expectSix(lab: Lab, flavor: string): Promise<void> {
   const states = (await lab.member.servers()).map((server) => `${server.status} ${server.flavor.original_name}`);
@@ -30,13 +29,12 @@ async function timeCreate(lab: Lab, contender: Contender): Promise<number> {
 
 async function measure(lab: Lab, contender: Contender) {
   const create = await timeCreate(lab, contender);
-  const plans: number[] = [];
-  while (plans.length < PLANS) plans.push(await seconds(() => contender.plan("lab.small")));
+  const plan = await medianOf(PLANS, () => seconds(() => contender.plan("lab.small")));
   await lab.setBootSeconds(BOOT_SECONDS);
   const change = () => seconds(() => contender.apply("lab.large", 3));
   const { result: resize, counts } = await countRunningDuring(lab.member, change, 500);
   await expectSix(lab, "lab.large");
-  return { create, plan: plans.sort((a, b) => a - b)[PLANS >> 1] ?? 0, resize, fewest: Math.min(...counts) };
+  return { create, plan, resize, fewest: Math.min(...counts) };
 }
 
 const [prefix, program] = await Promise.all([installTerraform(), buildProgram()]);
@@ -49,26 +47,23 @@ try {
   const ours = await measure(lab, await drover(lab, program, "none"));
   const inTurn = await timeCreate(lab, spreading);
 
-  const row = (figure: string, mine: number, peer: number, target?: number) => ({
+  const row = (figure: string, mine: number, peer: number, target?: number): Figure => ({
     figure,
-    Drover: `${mine.toFixed(2)} s`,
-    Terraform: `${peer.toFixed(2)} s`,
-    ratio: (mine / peer).toFixed(2),
-    target: target ? `at most ${target}` : "",
-    result: target ? (mine / peer <= target ? "met" : "not met") : "",
+    measured: `${(mine / peer).toFixed(2)}× (${mine.toFixed(2)} s against Terraform's ${peer.toFixed(2)} s)`,
+    ...(target && { target: `at most ${target}×`, met: mine / peer <= target }),
   });
-  const rows = [
+  report([
     row(`flavor change of 6, ${BOOT_SECONDS} s boots, 3 at a time`, ours.resize, theirs.resize, 0.7),
     row("create 6", ours.create, theirs.create, 0.6),
     row("create 6 in a server group, one by one (Terraform: no group)", inTurn, theirs.create),
     row(`empty plan, median of ${PLANS}`, ours.plan, theirs.plan, 0.6),
     {
-      ...{ figure: "fewest running during the change", Drover: `${ours.fewest}`, Terraform: `${theirs.fewest}` },
-      ...{ ratio: "", target: "at least 3", result: ours.fewest >= 3 ? "met" : "not met" },
+      figure: "fewest running during the change",
+      measured: `${ours.fewest} (Terraform: ${theirs.fewest})`,
+      target: "at least 3",
+      met: ours.fewest >= 3,
     },
-  ];
-  console.table(rows);
-  if (rows.some(({ result }) => result === "not met")) process.exitCode = 1;
+  ]);
 } finally {
   await lab.member.reset().finally(stop);
 }

@@ -3,7 +3,8 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { type Effort, place, type Resources, type Snapshot } from "drover/placement";
-import { cpuMs, report } from "./ganeti/measure.js";
+import { cpuMs } from "./measure.js";
+import { report } from "./report.js";
 
 type Instance = Snapshot & { bestKnown: number };
 

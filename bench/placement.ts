@@ -2,7 +2,8 @@
 import { type Move, place, planRebalance, type Snapshot } from "drover/placement";
 import { emptyCluster, skewedCluster } from "./ganeti/generate.js";
 import { hbal, hspaceRate } from "./ganeti/htools.js";
-import { cpuMs, type Figure, medianCpuMs, report } from "./ganeti/measure.js";
+import { cpuMs, medianCpuMs } from "./measure.js";
+import { type Figure, report } from "./report.js";
 
 const SEEDS = [1, 2, 3, 4, 5];
 const spread = "require";

@@ -1,5 +1,6 @@
 // An empty plan for 1,000 VMs on the Proxmox stand-in, beside reading their configurations one after another.
 // The stand-in runs in a process of its own, and delays each request by the round trip.
+
 import { fork } from "node:child_process";
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -7,6 +8,7 @@ import { createCluster, type Fleet, memoryStore } from "drover";
 import { proxmox } from "drover/proxmox";
 import { createHttpClient } from "../src/drivers/shared/http.js";
 import { type StandIn, startProxmox } from "../test/lab/proxmox/index.js";
+import { report } from "./report.js";
 
 const VMS = 1000;
 const NODES = 10;
@@ -97,11 +99,11 @@ async function compare(): Promise<void> {
       ours.requests / ours.connections,
     ];
     const rows = [
-      { figure: "requests for each VM", value: perVm.toFixed(3), target: "at most 1.1", met: perVm <= 1.1 },
-      { figure: "requests for each connection", value: reuse.toFixed(1), target: "reused", met: reuse >= 2 },
+      { figure: "requests for each VM", measured: perVm.toFixed(3), target: "at most 1.1", met: perVm <= 1.1 },
+      { figure: "requests for each connection", measured: reuse.toFixed(1), target: "reused", met: reuse >= 2 },
       {
         figure: "times as fast as one after another",
-        value: speedUp.toFixed(1),
+        measured: speedUp.toFixed(1),
         target: "at least 8",
         met: speedUp >= 8,
       },
@@ -111,8 +113,7 @@ async function compare(): Promise<void> {
     console.log(
       `CPU time of the plan: Drover ${ours.clientCpu.toFixed(2)} s, the stand-in ${ours.serverCpu.toFixed(2)} s`,
     );
-    console.table(rows.map(({ met, ...row }) => ({ ...row, result: met ? "met" : "not met" })));
-    process.exitCode = rows.every(({ met }) => met) ? 0 : 1;
+    report(rows);
   } finally {
     server.disconnect();
   }

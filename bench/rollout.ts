@@ -1,6 +1,7 @@
 import { resolveBudget } from "../src/rollout/budget.js";
 import { type RolloutPolicy, rollout } from "../src/rollout/index.js";
 import { virtualClock } from "../src/testing/virtual-clock.js";
+import { type Figure, report } from "./report.js";
 
 type Policy = RolloutPolicy<number>;
 
@@ -50,10 +51,10 @@ async function cost(count: number, policy: Policy): Promise<{ cpuMs: number; pro
   return { cpuMs: (user + system) / 1000, probes };
 }
 
-const verdict = (met: boolean): string => (met ? "met" : "NOT MET");
+const describe = (policy: Policy): string => Object.entries(policy).flat().join(" ");
 
-async function compareSchedules(): Promise<void> {
-  const rows = [];
+async function compareSchedules(): Promise<Figure[]> {
+  const rows: Figure[] = [];
   const cases: [number, Policy, number][] = [
     [6, { minAvailable: "50%" }, 20],
     [20, { maxUnavailable: "25%" }, 10],
@@ -71,37 +72,33 @@ async function compareSchedules(): Promise<void> {
       fixed.push((await roll(boots, { serial: budget.window })).ms / ideal);
     }
     const worst = Math.max(...sliding);
+    const batches = fixed.reduce((sum, ratio) => sum + ratio) / seeds;
     rows.push({
-      items: size,
-      budget: Object.entries(policy).flat().join(" "),
-      "time / ideal, worst": worst.toFixed(3),
-      "fixed batches, mean": (fixed.reduce((sum, ratio) => sum + ratio) / seeds).toFixed(3),
-      target: "<= 1.05",
-      result: verdict(worst <= 1.05),
+      figure: `${size} items, ${describe(policy)}: time ÷ ideal`,
+      measured: `${worst.toFixed(3)} at worst (fixed batches: ${batches.toFixed(2)} on average)`,
+      target: "at most 1.05",
+      met: worst <= 1.05,
     });
   }
-  console.table(rows);
+  return rows;
 }
 
-async function compareCosts(): Promise<void> {
-  const rows = [];
+async function compareCosts(): Promise<Figure[]> {
+  const rows: Figure[] = [];
   for (const policy of [{ minAvailable: "50%" }, { maxUnavailable: "25%" }]) {
     // The best of three, so that compiling does not flatter the ratio.
     const runs = [await cost(1000, policy), await cost(1000, policy), await cost(1000, policy)];
     const small = runs.reduce((best, run) => (run.cpuMs < best.cpuMs ? run : best));
     const large = await cost(10_000, policy);
+    const times = `${Math.round(small.cpuMs)} to ${Math.round(large.cpuMs)} ms`;
     rows.push({
-      budget: Object.entries(policy).flat().join(" "),
-      "CPU ms, 1,000": Math.round(small.cpuMs),
-      "CPU ms, 10,000": Math.round(large.cpuMs),
-      "CPU ratio": (large.cpuMs / small.cpuMs).toFixed(1),
-      "probe ratio": (large.probes / small.probes).toFixed(1),
-      target: "<= 15",
-      result: verdict(large.cpuMs <= 15 * small.cpuMs),
+      figure: `CPU time, 1,000 to 10,000 items, ${describe(policy)}`,
+      measured: `${(large.cpuMs / small.cpuMs).toFixed(1)}× (${times}; probes ${(large.probes / small.probes).toFixed(1)}×)`,
+      target: "at most 15×",
+      met: large.cpuMs <= 15 * small.cpuMs,
     });
   }
-  console.table(rows);
+  return rows;
 }
 
-await compareSchedules();
-await compareCosts();
+report([...(await compareSchedules()), ...(await compareCosts())]);

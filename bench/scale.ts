@@ -1,10 +1,10 @@
 import { execFileSync } from "node:child_process";
-import { type Figure, report } from "./ganeti/measure.js";
+import { median } from "./measure.js";
+import { type Figure, report } from "./report.js";
 
 const STARTS = 40;
 
 const node = (...args: string[]): string => execFileSync(process.execPath, args, { encoding: "utf8" });
-const median = (values: number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1] ?? Number.NaN;
 
 function measureFleet(count: number): { applyMs: number; planMs: number; peakMB: number } {
   const runs = [1, 2, 3].map(() => JSON.parse(node("bench/scale/fleet.mjs", String(count))));

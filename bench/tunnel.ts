@@ -1,4 +1,5 @@
 /** Tunnels beside `ssh -L`, through one OpenSSH server on loopback. Needs sshd and ssh; the server runs as this user. */
+
 import { type ChildProcess, execFileSync, fork, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
@@ -8,9 +9,12 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { openTunnel, type TunnelOptions, withTunnel } from "drover/ssh";
+import { median, medianOf, wallMs } from "./measure.js";
+import { type Figure, report } from "./report.js";
 
 const MIB = 2 ** 20;
 const BULK_MIB = 1024;
+const ROUNDS = 3;
 const CHUNK = Buffer.alloc(MIB);
 
 interface Memory {
@@ -61,18 +65,6 @@ async function download(port: number): Promise<void> {
   if (socket.bytesRead !== BULK_MIB * MIB) throw new Error(`Received ${socket.bytesRead} bytes.`);
 }
 
-async function millisecondsOf(work: () => Promise<unknown>): Promise<number> {
-  const started = performance.now();
-  await work();
-  return performance.now() - started;
-}
-
-async function medianOf(times: number, measure: () => Promise<number>): Promise<number> {
-  const all: number[] = [];
-  while (all.length < times) all.push(await measure());
-  return all.sort((a, b) => a - b)[times >> 1] ?? Number.NaN;
-}
-
 async function freePort(): Promise<number> {
   const server = createServer().listen(0, "127.0.0.1");
   await once(server, "listening");
@@ -116,7 +108,6 @@ async function startSshd(folder: string, children: ChildProcess[]): Promise<stri
 }
 
 const failed = new AbortController();
-const verdict = (isMet: boolean): string => (isMet ? "met" : "not met");
 
 async function compare(folder: string, children: ChildProcess[]): Promise<void> {
   const configFile = await startSshd(folder, children);
@@ -131,7 +122,7 @@ async function compare(folder: string, children: ChildProcess[]): Promise<void> 
   };
   const peer = await startSsh();
   const newSshMs = await medianOf(9, () =>
-    millisecondsOf(async () => {
+    wallMs(async () => {
       const { port, ssh } = await startSsh();
       await upload(port, 0);
       ssh.kill();
@@ -139,7 +130,7 @@ async function compare(folder: string, children: ChildProcess[]): Promise<void> 
   );
 
   const directions = { up: (port: number) => upload(port, BULK_MIB), down: download };
-  const [speeds, memories, scopes] = [[], [], []] as [object[], object[], object[]];
+  const figures: Figure[] = [];
   for (const transport of ["ssh2", "openssh"] as const) {
     const options = { via: "bench", to, ssh: { configFile, transport } };
     const holder = fork(fileURLToPath(import.meta.url), [JSON.stringify(options)]);
@@ -151,45 +142,43 @@ async function compare(folder: string, children: ChildProcess[]): Promise<void> 
       return (await once(holder, "message", failed))[0];
     };
     for (const [direction, transfer] of Object.entries(directions)) {
-      const peerMs = await millisecondsOf(() => transfer(peer.port));
-      await memory();
-      const ms = await millisecondsOf(() => transfer(port));
-      const { quarters } = await memory();
+      const runs: { ms: number; peerMs: number; quarters: number[] }[] = [];
+      while (runs.length < ROUNDS) {
+        const peerMs = await wallMs(() => transfer(peer.port));
+        await memory();
+        runs.push({ peerMs, ms: await wallMs(() => transfer(port)), ...(await memory()) });
+      }
+      const [ms, peerMs] = [median(runs.map((run) => run.ms)), median(runs.map((run) => run.peerMs))];
       const [rate, peerRate] = [ms, peerMs].map((time) => Math.round((BULK_MIB * 1000) / time));
-      const ratio = peerMs / ms;
-      const route = { transport, "1 GiB": direction };
-      speeds.push({
-        ...route,
-        "MiB/s": rate,
-        "ssh -L": peerRate,
-        ratio: ratio.toFixed(2),
-        target: ">= 0.7",
-        result: verdict(ratio >= 0.7),
-      });
-      const growth = Math.max(...quarters.slice(2)) - Math.max(...quarters.slice(0, 2));
-      memories.push({
-        ...route,
-        "peak MiB by quarter": quarters.join(" "),
-        "growth in second half": growth,
-        target: "<= 32",
-        result: verdict(growth <= 32),
-      });
+      const quarters = runs.flatMap((run) => run.quarters);
+      const growth = Math.max(...quarters) - Math.max(...quarters.slice(0, 2));
+      figures.push(
+        {
+          figure: `${transport}, 1 GiB ${direction}`,
+          measured: `${(peerMs / ms).toFixed(2)}× (${rate} MiB/s against ${peerRate} for ssh -L)`,
+          target: "at least 0.7×",
+          met: peerMs / ms >= 0.7,
+        },
+        {
+          figure: `${transport}, memory over ${ROUNDS} GiB ${direction}`,
+          measured: `peak ${Math.max(...quarters)} MiB, ${growth} MiB more than in the first half GiB`,
+          target: "at most 32 MiB more",
+          met: growth <= 32,
+        },
+      );
     }
     holder.disconnect();
 
-    const scope = (): Promise<number> => millisecondsOf(() => withTunnel(options, (tunnel) => upload(tunnel.port, 0)));
+    const scope = (): Promise<number> => wallMs(() => withTunnel(options, (tunnel) => upload(tunnel.port, 0)));
     const ms = await withTunnel(options, () => medianOf(51, scope));
-    const ratio = newSshMs / ms;
-    scopes.push({
-      transport,
-      "second scope, ms": ms.toFixed(1),
-      "new ssh, ms": newSshMs.toFixed(0),
-      ratio: ratio.toFixed(0),
-      target: ">= 10",
-      result: verdict(ratio >= 10),
+    figures.push({
+      figure: `${transport}, a second scope`,
+      measured: `${(newSshMs / ms).toFixed(0)}× (${ms.toFixed(1)} ms against ${newSshMs.toFixed(0)} ms for a new ssh)`,
+      target: "at least 10×",
+      met: newSshMs / ms >= 10,
     });
   }
-  for (const rows of [speeds, memories, scopes]) console.table(rows);
+  report(figures);
 }
 
 if (process.send && process.argv[2]) {

@@ -1,3 +1,4 @@
+export type { CallOptions, HookContext } from "./base/call.js";
 export type { Clock } from "./base/clock.js";
 export {
   DroverError,
@@ -8,12 +9,12 @@ export {
   ValidationError,
 } from "./base/errors.js";
 export type { Json } from "./base/json.js";
+export type { Spread } from "./base/spread.js";
 export type { Duration, Size } from "./base/units.js";
 export { type Cluster, createCluster } from "./cluster/cluster.js";
 export type { ClusterEvents } from "./cluster/events.js";
 export type * from "./cluster/maintenance/types.js";
 export type { ApplyOptions, PlanOptions } from "./cluster/operations/apply.js";
-export type { CallOptions } from "./cluster/operations/call-options.js";
 export type { DestroyOptions } from "./cluster/operations/destroy.js";
 export type { VmsOptions } from "./cluster/operations/list.js";
 export type { ResolveOptions } from "./cluster/operations/ownership.js";

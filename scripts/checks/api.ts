@@ -71,7 +71,7 @@ function report(name: string, entry: string): string {
   parts.push(...hatches.map((node) => `declare ${print(node)}`));
   // A type that is not exported is still part of the surface if an export mentions it.
   for (const symbol of reached) {
-    if (exported.has(symbol)) continue;
+    if (exported.has(symbol) || hatches.some((node) => statementsOf(symbol).includes(node))) continue;
     for (const node of statementsOf(symbol)) mentionedIn(node, reached);
     parts.push(statementsOf(symbol).map(print).join("\n"));
   }

@@ -1,3 +1,4 @@
+import type { CallOptions } from "../base/call.js";
 import { ValidationError } from "../base/errors.js";
 import { suggest } from "../base/text.js";
 import type { Registry } from "../identity/registry-types.js";
@@ -20,7 +21,6 @@ import type {
   RebalanceResult,
 } from "./maintenance/types.js";
 import { type ApplyOptions, apply, type PlanOptions, plan } from "./operations/apply.js";
-import type { CallOptions } from "./operations/call-options.js";
 import { type DestroyOptions, destroy } from "./operations/destroy.js";
 import { hosts, type VmsOptions, vms } from "./operations/list.js";
 import { disown, type ResolveOptions, resolve } from "./operations/ownership.js";

@@ -1,16 +1,17 @@
 import * as z from "zod/mini";
+import type { CallOptions } from "../base/call.js";
 import { ValidationError } from "../base/errors.js";
 import { isPlainObject, type Json } from "../base/json.js";
 import { keyedMutex } from "./keyed-mutex.js";
 import { recordSet } from "./records.js";
 import { abortable } from "./signals.js";
-import type { Store, StoreCallOptions } from "./store.js";
+import type { Store } from "./store.js";
 
 export interface Remembered {
-  once(key: string, make: () => unknown, options: StoreCallOptions): Promise<Json>;
-  get(key: string, options: StoreCallOptions): Promise<Json | undefined>;
-  forget(key: string, options: StoreCallOptions): Promise<void>;
-  all(options: StoreCallOptions): Promise<Map<string, Json>>;
+  once(key: string, make: () => unknown, options: CallOptions): Promise<Json>;
+  get(key: string, options: CallOptions): Promise<Json | undefined>;
+  forget(key: string, options: CallOptions): Promise<void>;
+  all(options: CallOptions): Promise<Map<string, Json>>;
 }
 
 const DEEPEST = 100;

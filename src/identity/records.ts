@@ -1,10 +1,11 @@
 import type * as z from "zod/mini";
+import type { CallOptions } from "../base/call.js";
 import { DroverError, isDroverError } from "../base/errors.js";
 import { type Json, sameJson } from "../base/json.js";
 import { check, parse } from "../base/schema.js";
 import { printable } from "../base/text.js";
 import { damaged, FORMAT, openFormat } from "./format.js";
-import type { Store, StoreCallOptions, StoreEntry } from "./store.js";
+import type { Store, StoreEntry } from "./store.js";
 
 export interface Versioned<T> {
   value: T;
@@ -13,9 +14,9 @@ export interface Versioned<T> {
 
 /** Records of one shape under one prefix. A damaged or newer record makes every call that meets it reject. */
 export interface RecordSet<T> {
-  get(name: string, options?: StoreCallOptions): Promise<T | undefined>;
+  get(name: string, options?: CallOptions): Promise<T | undefined>;
   /** By name, in sorted order. */
-  list(options?: StoreCallOptions): Promise<Map<string, T>>;
+  list(options?: CallOptions): Promise<Map<string, T>>;
   /**
    * Stores what `change` returns, or deletes on `undefined`, and resolves with it. An unchanged value is not written.
    * `change` runs again after each lost race, and may throw to give up.
@@ -23,11 +24,11 @@ export interface RecordSet<T> {
   update<Next extends T | undefined>(
     name: string,
     change: (current: T | undefined) => Next,
-    options?: StoreCallOptions,
+    options?: CallOptions,
   ): Promise<Next>;
   /** With `swap`, the two halves of `update`, for a change that spans records. */
-  read(name: string, options?: StoreCallOptions): Promise<Versioned<T> | undefined>;
-  swap(name: string, version: string | undefined, next: T | undefined, options?: StoreCallOptions): Promise<boolean>;
+  read(name: string, options?: CallOptions): Promise<Versioned<T> | undefined>;
+  swap(name: string, version: string | undefined, next: T | undefined, options?: CallOptions): Promise<boolean>;
 }
 
 /** Each lost race is another runner's progress, so only a broken store comes near this. */
@@ -49,12 +50,12 @@ export function recordSet<T>(store: Store, prefix: string, schema: z.ZodMiniType
     throw damaged(subject(key), `see ${faults.join(", ")}`);
   }
 
-  async function read(name: string, options?: StoreCallOptions): Promise<Versioned<T> | undefined> {
+  async function read(name: string, options?: CallOptions): Promise<Versioned<T> | undefined> {
     const entry = await store.get(prefix + name, options);
     return entry && { value: open(entry), version: entry.version };
   }
 
-  async function swap(name: string, version: string | undefined, next: T | undefined, options?: StoreCallOptions) {
+  async function swap(name: string, version: string | undefined, next: T | undefined, options?: CallOptions) {
     const key = prefix + name;
     // What could not be read back must not be written.
     if (next !== undefined) parse(schema, next, subject(key));

@@ -1,9 +1,5 @@
+import type { CallOptions } from "../base/call.js";
 import type { Json } from "../base/json.js";
-
-/** What every call to a store takes. */
-export interface StoreCallOptions {
-  signal?: AbortSignal | undefined;
-}
 
 /** One stored value. */
 export interface StoreEntry {
@@ -18,9 +14,9 @@ export interface StoreEntry {
  * finished, and writes nothing itself. `storeConformance` from `drover/testing` checks a store of your own.
  */
 export interface Store {
-  get(key: string, options?: StoreCallOptions): Promise<StoreEntry | undefined>;
+  get(key: string, options?: CallOptions): Promise<StoreEntry | undefined>;
   /** The entries whose key starts with `prefix`, sorted by key. They need not be read at one instant. */
-  list(prefix: string, options?: StoreCallOptions): Promise<StoreEntry[]>;
+  list(prefix: string, options?: CallOptions): Promise<StoreEntry[]>;
   /**
    * Writes `value`, or deletes if it is `undefined`, provided that the key is at `expectedVersion`, or is absent if
    * that is `undefined`. `false` means that nothing was written. A store that cannot tell rejects.
@@ -29,7 +25,7 @@ export interface Store {
     key: string,
     expectedVersion: string | undefined,
     value: Json | undefined,
-    options?: StoreCallOptions,
+    options?: CallOptions,
   ): Promise<boolean>;
   /** Lets go of connections. The store opens them again if it is used afterwards. */
   close?(): Promise<void>;

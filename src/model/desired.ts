@@ -1,4 +1,5 @@
-import type { GroupRollout, Spread } from "./fleet.js";
+import type { Spread } from "../base/spread.js";
+import type { GroupRollout } from "./fleet.js";
 
 /** A fleet after validation, with every VM listed. */
 export interface DesiredFleet {

@@ -1,3 +1,4 @@
+import type { Spread } from "../base/spread.js";
 import type { Duration, Size } from "../base/units.js";
 import type { RolloutPolicy } from "../rollout/policy.js";
 import type { Vm } from "./vm.js";
@@ -40,9 +41,6 @@ export interface GroupSpec {
   after?: string[];
   rollout?: GroupRollout;
 }
-
-/** How strictly a group's members keep apart. */
-export type Spread = "require" | "prefer" | "none";
 
 /** A group's rollout policy. */
 export interface GroupRollout extends RolloutPolicy<Vm> {

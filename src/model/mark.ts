@@ -2,7 +2,7 @@ import * as z from "zod/mini";
 import { DroverError } from "../base/errors.js";
 import { isPlainObject } from "../base/json.js";
 import { check } from "../base/schema.js";
-import type { Spread } from "./fleet.js";
+import type { Spread } from "../base/spread.js";
 
 /** What Drover writes on each VM: the truth about its identity. */
 export interface Mark {

@@ -1,3 +1,4 @@
+import type { Spread } from "../base/spread.js";
 import {
   type Demands,
   type Membership,
@@ -9,7 +10,7 @@ import {
   type Unit,
   type Zoning,
 } from "./model.js";
-import type { ConstraintOptions, PlacementHost, PlacementVm, Snapshot, Spread } from "./types.js";
+import type { ConstraintOptions, PlacementHost, PlacementVm, Snapshot } from "./types.js";
 
 const NONE: readonly never[] = [];
 

@@ -1,3 +1,4 @@
+export type { Spread } from "../base/spread.js";
 export { place } from "./place.js";
 export { planRebalance } from "./rebalance.js";
 export type {
@@ -19,7 +20,6 @@ export type {
   Resources,
   ScoreHost,
   Snapshot,
-  Spread,
   Strategy,
   StrategyName,
   Unplaced,

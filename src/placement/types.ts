@@ -1,12 +1,11 @@
+import type { Spread } from "../base/spread.js";
+
 /** What a host has, or what a VM takes. Each may be fractional or 0. */
 export interface Resources {
   cpus: number;
   memoryMiB: number;
   diskGiB: number;
 }
-
-/** Whether the members of a group must, should or need not stay apart. */
-export type Spread = "require" | "prefer" | "none";
 
 /** How hard to search. `thorough` is bounded by counted work, so it gives the same answer on every machine. */
 export type Effort = "quick" | "thorough";

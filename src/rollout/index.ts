@@ -2,7 +2,6 @@ export type {
   Amount,
   BatchReport,
   HealthCheck,
-  HookContext,
   HttpProbe,
   Probe,
   RolloutEvent,

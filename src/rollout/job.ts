@@ -1,6 +1,7 @@
+import type { HookContext } from "../base/call.js";
 import type { Clock } from "../base/clock.js";
 import type { DroverError } from "../base/errors.js";
-import type { HealthCheck, HookContext, RolloutEvent, RolloutHook, RolloutPolicy } from "./policy.js";
+import type { HealthCheck, RolloutEvent, RolloutHook, RolloutPolicy } from "./policy.js";
 
 export interface ChangeContext extends HookContext {
   /**

@@ -1,13 +1,8 @@
+import type { HookContext } from "../base/call.js";
 import type { Duration } from "../base/units.js";
 
 /** A whole number, or a percentage such as `"25%"` or `"12.5%"`. */
 export type Amount = number | string;
-
-/** What every callback of a rollout is given beside its item. */
-export interface HookContext {
-  /** Fires when the rollout is aborted or stops waiting for this call. */
-  signal: AbortSignal;
-}
 
 /** A step of the user's own for one item. What it returns is awaited and ignored; throwing fails the item. */
 export type RolloutHook<T> = (item: T, context: HookContext) => unknown;

@@ -1,3 +1,4 @@
+import type { CallOptions } from "../../base/call.js";
 import { DroverError, type Problem, ValidationError } from "../../base/errors.js";
 import { parse } from "../../base/schema.js";
 import { printable, suggest } from "../../base/text.js";
@@ -6,7 +7,7 @@ import type { World } from "../../plan/world.js";
 import { whilePlacing } from "../execute/reserve.js";
 import { hostsOf } from "../observe/views.js";
 import { observeWorld } from "../observe/world.js";
-import { type CallOptions, checkOptions, word } from "../operations/call-options.js";
+import { checkOptions, word } from "../operations/call-options.js";
 import type { Runtime } from "../runtime.js";
 import { type Session, withSession } from "../session.js";
 

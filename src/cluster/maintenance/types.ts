@@ -1,8 +1,8 @@
+import type { CallOptions, HookContext } from "../../base/call.js";
 import type { Duration } from "../../base/units.js";
 import type { Fleet } from "../../model/fleet.js";
 import type { Breach, Effort } from "../../placement/types.js";
 import type { GuestVerdict, Unmovable } from "../../plan/maintenance/drain.js";
-import type { CallOptions } from "../operations/call-options.js";
 import type { Result } from "../result.js";
 
 export type { GuestVerdict, Unmovable };
@@ -59,14 +59,14 @@ export interface RebalanceResult extends Result {
 }
 
 /** Your work on one drained host, such as patching and rebooting it. After a kill it may be called again. */
-export type MaintainHost = (host: string, context: { signal: AbortSignal }) => unknown;
+export type MaintainHost = (host: string, context: HookContext) => unknown;
 
 /** The options of `cluster.maintain`. */
 export interface MaintainOptions extends Omit<DrainOptions, "dryRun"> {
   /** Names this round of maintenance. A call with the same id skips the hosts that are done. */
   runId: string;
   /** Your own test that a host is back, beyond its hypervisor answering. Only `true` passes. */
-  ready?: ((host: string, context: { signal: AbortSignal }) => boolean | Promise<boolean>) | undefined;
+  ready?: ((host: string, context: HookContext) => boolean | Promise<boolean>) | undefined;
   /** How long to wait for a host to be back. Default 15m. */
   hostTimeout?: Duration | undefined;
 }

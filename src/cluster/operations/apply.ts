@@ -1,4 +1,5 @@
 import * as z from "zod/mini";
+import type { CallOptions } from "../../base/call.js";
 import type { Found } from "../../drivers/observed.js";
 import type { Fleet } from "../../model/fleet.js";
 import type { ApplyWork } from "../../plan/apply/apply.js";
@@ -11,7 +12,7 @@ import type { Survey } from "../observe/world.js";
 import type { Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import { type Session, withSession } from "../session.js";
-import { type CallOptions, checkOptions, word } from "./call-options.js";
+import { checkOptions, word } from "./call-options.js";
 import { declare, planFleet } from "./plan-fleet.js";
 
 /** The options of `cluster.plan`. */

@@ -1,11 +1,6 @@
 import * as z from "zod/mini";
 import { fields, parse } from "../../base/schema.js";
 
-/** What every operation takes. */
-export interface CallOptions {
-  signal?: AbortSignal | undefined;
-}
-
 export const word = z.string().check(z.minLength(1));
 export const flag = z.optional(z.boolean());
 

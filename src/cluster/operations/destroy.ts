@@ -1,4 +1,5 @@
 import * as z from "zod/mini";
+import type { CallOptions } from "../../base/call.js";
 import { ValidationError } from "../../base/errors.js";
 import { parse } from "../../base/schema.js";
 import type { Fleet } from "../../model/fleet.js";
@@ -9,7 +10,7 @@ import { survey } from "../observe/world.js";
 import type { Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import { withSession } from "../session.js";
-import { type CallOptions, checkOptions, flag, word } from "./call-options.js";
+import { checkOptions, flag, word } from "./call-options.js";
 import { declare } from "./plan-fleet.js";
 
 /** The options of `cluster.destroy`. */

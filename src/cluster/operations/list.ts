@@ -1,4 +1,5 @@
 import * as z from "zod/mini";
+import type { CallOptions } from "../../base/call.js";
 import type { Host, Vm } from "../../model/vm.js";
 import { byKeyOrder, takeCensus } from "../../plan/census.js";
 import { isMarked } from "../../plan/standing.js";
@@ -8,7 +9,7 @@ import { hostsOf, toVm } from "../observe/views.js";
 import { observeWorld, survey } from "../observe/world.js";
 import type { Runtime } from "../runtime.js";
 import { withSession } from "../session.js";
-import { type CallOptions, checkOptions, word } from "./call-options.js";
+import { checkOptions, word } from "./call-options.js";
 
 /** The options of `cluster.vms`. */
 export interface VmsOptions extends CallOptions {

@@ -1,4 +1,5 @@
 import * as z from "zod/mini";
+import type { CallOptions } from "../../base/call.js";
 import { DroverError, ValidationError } from "../../base/errors.js";
 import { fields, parse } from "../../base/schema.js";
 import { suggest } from "../../base/text.js";
@@ -14,7 +15,7 @@ import { toVm } from "../observe/views.js";
 import { survey } from "../observe/world.js";
 import type { Runtime } from "../runtime.js";
 import { type Session, withSession } from "../session.js";
-import { type CallOptions, checkOptions, word } from "./call-options.js";
+import { checkOptions, word } from "./call-options.js";
 
 /** The options of `cluster.resolve`. */
 export interface ResolveOptions extends CallOptions {

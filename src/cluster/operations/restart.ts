@@ -1,4 +1,5 @@
 import * as z from "zod/mini";
+import type { CallOptions } from "../../base/call.js";
 import type { Fleet } from "../../model/fleet.js";
 import { nameSelection, restartTaskFor, selectKeys } from "../../plan/restart.js";
 import type { FleetState } from "../../plan/world.js";
@@ -8,7 +9,7 @@ import type { Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import { withSession } from "../session.js";
 import { beginFleetWork, noteRestart } from "./apply.js";
-import { type CallOptions, checkOptions, flag, word } from "./call-options.js";
+import { checkOptions, flag, word } from "./call-options.js";
 import { declare, planFleet } from "./plan-fleet.js";
 
 /** The options of `cluster.restart`. With neither `group` nor `keys`, the whole fleet restarts. */

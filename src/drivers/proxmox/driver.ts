@@ -7,7 +7,7 @@ import { review } from "./decide/review.js";
 import type { Memory, Operation } from "./operation.js";
 import { type ProxmoxOptions, parseOptions, settingsOf } from "./options.js";
 import { withAgentAddresses } from "./read/addresses.js";
-import { busyWith, type FoundGuest, type Guest, toFound } from "./read/guest.js";
+import { type FoundGuest, type Guest, toFound } from "./read/guest.js";
 import { freeIds } from "./read/ids.js";
 import { lookup, observe } from "./read/observe.js";
 import { converge } from "./write/converge.js";
@@ -64,8 +64,7 @@ export function proxmox(given: ProxmoxOptions): Driver {
     writeMark: (have, mark, context) => change(have, context, (vm) => vm.write({ mark: mark ?? null })),
     power: (have, state, context) => change(have, context, (vm) => setPower(vm, state)),
     async assessMove(have, context) {
-      const reason = have.detail ? busyWith(have.detail) : (have.reason ?? "it is a container");
-      if (reason || !have.detail) return { how: "never", reason: reason ?? "it cannot be read" };
+      if (!have.detail) return { how: "never", reason: have.reason ?? "it is a container" };
       return assessMove(await begin(context), have.detail);
     },
     migrate: (have, to, context) => change(have, context, (vm) => migrate(vm, to)),

@@ -1,3 +1,4 @@
+import type { CallOptions } from "../../base/call.js";
 import type { Clock } from "../../base/clock.js";
 import { DroverError, throwIfAborted } from "../../base/errors.js";
 import { printable } from "../../base/text.js";
@@ -6,7 +7,7 @@ import { linkSignals, untilAborted } from "../../base/wait.js";
 import { keyedMutex } from "../keyed-mutex.js";
 import { recordSet } from "../records.js";
 import { shared } from "../signals.js";
-import type { Store, StoreCallOptions } from "../store.js";
+import type { Store } from "../store.js";
 import { Lease } from "./lease.js";
 import { pollDelayMs, queueSchema, type Ticket, TicketWatch } from "./queue.js";
 import { thisRunner } from "./runner.js";
@@ -36,7 +37,7 @@ export interface LockHolder {
 
 export interface Locks {
   withLock<T>(name: string, work: (lock: HeldLock) => T | Promise<T>, options?: LockOptions): Promise<T>;
-  holder(name: string, options?: StoreCallOptions): Promise<LockHolder | undefined>;
+  holder(name: string, options?: CallOptions): Promise<LockHolder | undefined>;
 }
 
 const toHolder = ({ runner: { host, pid }, queuedAt }: Pick<Ticket, "runner" | "queuedAt">): LockHolder => ({

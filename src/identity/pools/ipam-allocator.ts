@@ -1,3 +1,4 @@
+import type { CallOptions, HookContext } from "../../base/call.js";
 import type { Clock } from "../../base/clock.js";
 import { DroverError, isDroverError, messageOf } from "../../base/errors.js";
 import { printable } from "../../base/text.js";
@@ -5,7 +6,6 @@ import { parseDuration } from "../../base/units.js";
 import { withDeadline } from "../../base/wait.js";
 import type { HeldLock, Locks } from "../locks/locks.js";
 import { type SharedTurns, sharedTurns } from "../locks/shared-turns.js";
-import type { StoreCallOptions } from "../store.js";
 import type { Allocator } from "./allocator.js";
 import { isAvoided } from "./avoid.js";
 import type { Space } from "./definitions.js";
@@ -59,14 +59,14 @@ export class IpamAllocator implements Allocator {
     });
   }
 
-  async reserve(key: string, value: string, options: StoreCallOptions): Promise<void> {
+  async reserve(key: string, value: string, options: CallOptions): Promise<void> {
     await this.ledger.reserve(key, value, options);
     if ((await this.ledger.claimOn(value, options))?.releasing) {
       await this.ledger.markReleasing(key, value, false, options);
     }
   }
 
-  release(key: string, { signal }: StoreCallOptions): Promise<void> {
+  release(key: string, { signal }: CallOptions): Promise<void> {
     return this.locked(signal, async (lock) => {
       const holding = await this.ledger.holding(key, lock);
       if (holding) return this.giveBack(key, holding.value, lock);
@@ -116,7 +116,7 @@ export class IpamAllocator implements Allocator {
     hook: string,
     key: string,
     lock: HeldLock,
-    ask: (context: { signal: AbortSignal }) => unknown,
+    ask: (context: HookContext) => unknown,
   ): Promise<unknown> {
     const { clock, ipam } = this.settings;
     const what = printable(`${hook}("${key}") of the pool "${this.ledger.pool}"`);

@@ -1,8 +1,9 @@
 import * as z from "zod/mini";
+import type { CallOptions } from "../../base/call.js";
 import { DroverError } from "../../base/errors.js";
 import { printable } from "../../base/text.js";
 import { MOST_RACES, type RecordSet, recordSet, tooManyRaces, type Versioned } from "../records.js";
-import type { Store, StoreCallOptions } from "../store.js";
+import type { Store } from "../store.js";
 
 /** Who has a value. This is the truth; a claim is emptied, never deleted, so that its version cannot recur. */
 export interface Claim {
@@ -57,25 +58,25 @@ export class Ledger {
     this.claims = recordSet(store, `${prefix}values/`, z.object({ key: text, releasing: z.optional(z.boolean()) }));
   }
 
-  async holding(key: string, options: StoreCallOptions): Promise<Holding | undefined> {
+  async holding(key: string, options: CallOptions): Promise<Holding | undefined> {
     const standing = await this.standing(key, options);
     if (standing?.state !== "held") return undefined;
     return { value: standing.value, releasing: standing.claim?.value.releasing === true };
   }
 
-  claimOn(value: string, options: StoreCallOptions): Promise<Claim | undefined> {
+  claimOn(value: string, options: CallOptions): Promise<Claim | undefined> {
     return this.claims.get(value, options);
   }
 
   /** The key that has each value. */
-  async holders(options: StoreCallOptions): Promise<Map<string, string>> {
+  async holders(options: CallOptions): Promise<Map<string, string>> {
     const holders = new Map<string, string>();
     for (const [value, { key }] of await this.claims.list(options)) if (key !== null) holders.set(value, key);
     return holders;
   }
 
   /** The value that `key` has. If it has none, what `search` proposes is tried until a value is won. */
-  async assign(key: string, search: Search, call: StoreCallOptions): Promise<string> {
+  async assign(key: string, search: Search, call: CallOptions): Promise<string> {
     for (let race = 0; race < MOST_RACES; race++) {
       const standing = await this.standing(key, call);
       if (standing?.state === "held") return standing.value;
@@ -95,7 +96,7 @@ export class Ledger {
   }
 
   /** Gives `key` exactly `value`, or rejects with `conflict`. */
-  async reserve(key: string, value: string, options: StoreCallOptions): Promise<void> {
+  async reserve(key: string, value: string, options: CallOptions): Promise<void> {
     const conflict = (why: string): DroverError =>
       new DroverError("conflict", printable(`Cannot reserve ${value} in the pool "${this.pool}" for "${key}": ${why}`));
     const propose = async (refused?: { by: string }): Promise<string> => {
@@ -107,7 +108,7 @@ export class Ledger {
   }
 
   /** Resolves with the value that was freed. */
-  async free(key: string, options: StoreCallOptions): Promise<string | undefined> {
+  async free(key: string, options: CallOptions): Promise<string | undefined> {
     for (let race = 0; race < MOST_RACES; race++) {
       const standing = await this.standing(key, options);
       if (!standing) return undefined;
@@ -120,12 +121,12 @@ export class Ledger {
     throw tooManyRaces(`The pool "${this.pool}"`);
   }
 
-  async markReleasing(key: string, value: string, releasing: boolean, options: StoreCallOptions): Promise<void> {
+  async markReleasing(key: string, value: string, releasing: boolean, options: CallOptions): Promise<void> {
     const mark = (claim?: Claim): Claim | undefined => (claim?.key === key ? { key, releasing } : claim);
     await this.claims.update(value, mark, options);
   }
 
-  private async findUnclaimed(key: string, { propose }: Search, options: StoreCallOptions): Promise<Intent> {
+  private async findUnclaimed(key: string, { propose }: Search, options: CallOptions): Promise<Intent> {
     for (let value = await propose(); ; ) {
       const claim = await this.claims.read(value, options);
       const holder = claim?.value.key ?? key;
@@ -134,7 +135,7 @@ export class Ledger {
     }
   }
 
-  private async standing(key: string, options: StoreCallOptions): Promise<Standing | undefined> {
+  private async standing(key: string, options: CallOptions): Promise<Standing | undefined> {
     const intent = await this.intents.read(key, options);
     if (!intent) return undefined;
     const { value, over } = intent.value;

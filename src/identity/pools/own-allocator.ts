@@ -1,8 +1,8 @@
 import { createHash } from "node:crypto";
+import type { CallOptions } from "../../base/call.js";
 import { DroverError } from "../../base/errors.js";
 import { plural, printable } from "../../base/text.js";
 import { keyedMutex } from "../keyed-mutex.js";
-import type { StoreCallOptions } from "../store.js";
 import type { Allocator } from "./allocator.js";
 import { isAvoided } from "./avoid.js";
 import type { Space } from "./definitions.js";
@@ -53,13 +53,13 @@ export class OwnAllocator implements Allocator {
     return this.ledger.assign(key, { propose, accepts }, options);
   }
 
-  async reserve(key: string, value: string, options: StoreCallOptions): Promise<void> {
+  async reserve(key: string, value: string, options: CallOptions): Promise<void> {
     await this.ledger.reserve(key, value, options);
     const position = this.space.notation.parse(value);
     if (position !== undefined) this.survey.taken.add(position);
   }
 
-  async release(key: string, options: StoreCallOptions): Promise<void> {
+  async release(key: string, options: CallOptions): Promise<void> {
     const value = this.space.notation.parse((await this.ledger.free(key, options)) ?? "");
     if (value === undefined) return;
     this.survey.taken.delete(value);

@@ -1,3 +1,4 @@
+import type { HookContext } from "../../base/call.js";
 import type { Duration } from "../../base/units.js";
 
 /** Whole numbers, such as VM ids. */
@@ -27,13 +28,13 @@ export interface MacPool {
 /** An IPAM of your own. Calls to it are made one at a time, across all runners that share the store. */
 export interface IpamPool {
   /** Takes a free value for `key`. An address may carry its prefix length, which is dropped. */
-  take(key: string, context: { signal: AbortSignal }): string | number | Promise<string | number>;
+  take(key: string, context: HookContext): string | number | Promise<string | number>;
   /** Gives a value back. After a crash it may be called again, so it must leave alone a value that is not `key`'s. */
-  release(value: string, key: string, context: { signal: AbortSignal }): unknown;
+  release(value: string, key: string, context: HookContext): unknown;
   /** What `key` has already. Without it, a crash or a lost reply during `take` leaves a value unused in the IPAM. */
   lookup?(
     key: string,
-    context: { signal: AbortSignal },
+    context: HookContext,
   ): string | number | null | undefined | Promise<string | number | null | undefined>;
   cidr?: string;
   gateway?: string;

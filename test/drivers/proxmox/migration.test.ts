@@ -50,13 +50,15 @@ describe("a migration", () => {
     const { pve, cluster, open, reach, writes } = await lab();
     await reach(one(at("pve1")));
     const crash = new AbortController();
+    const rerun = open();
+    const planned = new Promise((resolve) => rerun.on("plan", resolve));
     pve.cluster.tasks.onStage = async (_task, stage) => {
       if (stage !== "transfer") return;
       crash.abort();
-      await pve.cluster.tasks.sleep(20_000);
+      await planned;
     };
     await expect(cluster.apply(one(at("pve2")), { signal: crash.signal })).rejects.toThrow();
-    expect(await reach(one(at("pve2")), false, open())).toMatchObject([{ host: "pve2", state: "running" }]);
+    expect(await reach(one(at("pve2")), false, rerun)).toMatchObject([{ host: "pve2", state: "running" }]);
     expect(writes().filter(({ path }) => path.endsWith("/migrate"))).toHaveLength(1);
   });
 

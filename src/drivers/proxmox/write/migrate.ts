@@ -12,6 +12,10 @@ function describeObstacle([kind, what]: [string, unknown]): string {
 }
 
 export async function assessMove({ api }: Operation, guest: Guest): Promise<Mobility> {
+  // Proxmox answers no question about a locked VM. A move waits for the one under way, and then asks again.
+  if (guest.config.lock === "migrate" || guest.haState === "migrate") return { how: "live" };
+  const busy = busyWith(guest);
+  if (busy) return { how: "never", reason: busy };
   const answer = await api.preconditions(guest);
   const mapped = answer["mapped-resources"] ?? [];
   const devices = answer.local_resources?.filter((device) => !mapped.includes(device)) ?? [];

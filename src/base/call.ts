@@ -1,0 +1,10 @@
+/** What every operation takes. */
+export interface CallOptions {
+  signal?: AbortSignal | undefined;
+}
+
+/** What every callback is given. */
+export interface HookContext {
+  /** Fires when the operation is aborted or stops waiting for this call. */
+  signal: AbortSignal;
+}

@@ -1,0 +1,2 @@
+/** Whether the members of a group must, should or need not stay apart. */
+export type Spread = "require" | "prefer" | "none";
