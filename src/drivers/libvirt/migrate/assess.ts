@@ -49,9 +49,11 @@ export const notShared = (disk: string): string =>
 export async function assessMove(site: Site, domain: Domain): Promise<Mobility> {
   const reason = await whyBound(domain);
   if (reason) return { how: "never", reason };
+  // A migration that was cut off may have a copy at each end. It is finished first, and `migrate` then asks again.
+  const ends = [domain.session.name, domain.mark?.pending?.from, domain.mark?.pending?.to];
   const { answers, silent } = await site.poll(async (session) => ({
     host: session.name,
-    reason: session === domain.session ? undefined : await whyNotTo(domain, session),
+    reason: ends.includes(session.name) ? undefined : await whyNotTo(domain, session),
   }));
   const excluded = Object.fromEntries(
     [...answers, ...silent].flatMap(({ host, reason }) => (reason ? [[host, reason]] : [])),
