@@ -138,6 +138,10 @@ transport_url = $bus
 enabled_backends = lab
 glance_api_servers = http://127.0.0.1:$GLANCE_PORT
 scheduler_driver_init_wait_time = 5
+# The scheduler may miss the back end's first report, and by default the next takes up to two minutes.
+backend_stats_polling_interval = 5
+periodic_interval = 5
+periodic_fuzzy_delay = 0
 quota_volumes = 20
 [lab]
 volume_driver = lab_storage.NoStorage

@@ -95,7 +95,7 @@ export async function provideVolumes(call: Call, want: Want, known: Volume[], on
     if (!isAtRest(volume)) volume = (await atRest(call, volume)) ?? volume;
     if (hasFailed(volume) || !isAtRest(volume)) {
       if (isNew) await deleteVolume(call, volume);
-      throw trouble(volume, isNew ? "could not be made" : "cannot be used");
+      throw trouble(volume, isNew ? "could not be made" : "must be repaired, or deleted if it holds nothing");
     }
     provided.push(await grow(call, volume, disk.sizeMiB));
   }

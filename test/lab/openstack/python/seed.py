@@ -107,10 +107,10 @@ def resources():
 
 def verify():
     """Ready means that a server can be built and deleted."""
+    wait_for("the volume back end", lambda: call("GET", "volumev3", "/scheduler-stats/get_pools").json()["pools"])
     log_in("member")
     with open(f"{root}/lab.json") as file:
         lab = json.load(file)
-    wait_for("the volume service", lambda: call("GET", "volumev3", "/os-availability-zone").json()["availabilityZoneInfo"])
     server = create("compute", "/servers", "server", name="lab-check", imageRef=lab["images"]["lab-image"],
                     flavorRef=lab["flavors"]["lab.small"], networks=[{"uuid": lab["networkId"]}])
     read = lambda: call("GET", "compute", f"/servers/{server}").json()["server"]
