@@ -7,8 +7,8 @@ import { join } from "node:path";
 import { createCluster, type Fleet, memoryStore } from "drover";
 import { libvirt } from "drover/libvirt";
 import { NAMESPACE } from "../src/drivers/libvirt/domain/record.js";
+import { run } from "../test/lab/install.js";
 import { LAB_FOLDER, type Lab, startLab } from "../test/lab/libvirt/index.js";
-import { run } from "../test/lab/libvirt/install.js";
 import { median, wallMs } from "./measure.js";
 import { report } from "./report.js";
 

@@ -1,5 +1,6 @@
 // Rebalancing and placing against Ganeti's hbal and hspace (Debian: ganeti-htools). Times are CPU times.
 import { type Move, place, planRebalance, type Snapshot } from "drover/placement";
+import { installPackages } from "../test/lab/install.js";
 import { emptyCluster, skewedCluster } from "./ganeti/generate.js";
 import { hbal, hspaceRate } from "./ganeti/htools.js";
 import { cpuMs, medianCpuMs } from "./measure.js";
@@ -120,4 +121,5 @@ function scaling(): Figure {
   };
 }
 
+await installPackages(["ganeti-htools"]);
 report([...rebalancing(), ...largeRebalancing(), placing(), scaling()]);

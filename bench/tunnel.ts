@@ -1,4 +1,4 @@
-/** Tunnels beside `ssh -L`, through one OpenSSH server on loopback. Needs sshd and ssh; the server runs as this user. */
+/** Tunnels beside `ssh -L`, through one OpenSSH server on loopback. The server runs as this user. */
 
 import { type ChildProcess, execFileSync, fork, spawn } from "node:child_process";
 import { once } from "node:events";
@@ -9,6 +9,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { openTunnel, type TunnelOptions, withTunnel } from "drover/ssh";
+import { installPackages } from "../test/lab/install.js";
 import { median, medianOf, wallMs } from "./measure.js";
 import { type Figure, report } from "./report.js";
 
@@ -184,6 +185,7 @@ async function compare(folder: string, children: ChildProcess[]): Promise<void> 
 if (process.send && process.argv[2]) {
   await hold(JSON.parse(process.argv[2]));
 } else {
+  await installPackages(["openssh-server", "openssh-client"]);
   const folder = mkdtempSync(join(tmpdir(), "drover-bench-"));
   const children: ChildProcess[] = [];
   await compare(folder, children).finally(() => {

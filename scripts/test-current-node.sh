@@ -3,8 +3,9 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-prefix=${XDG_CACHE_HOME:-$HOME/.cache}/drover/nodejs
-[[ -x $prefix/bin/node ]] || micromamba create --quiet --yes --prefix "$prefix" --override-channels -c conda-forge 'nodejs>=24'
+prefix=${TMPDIR:-/tmp}/drover-nodejs
+[[ -x $prefix/bin/node ]] || flock "${TMPDIR:-/tmp}/drover-install.lock" \
+  micromamba create --quiet --yes --prefix "$prefix" --override-channels -c conda-forge 'nodejs>=24'
 export PATH=$prefix/bin:$PATH
 node --version
 exec node node_modules/vitest/vitest.mjs run "$@"

@@ -1,10 +1,9 @@
-import { existsSync } from "node:fs";
 import { copyFile, mkdir, mkdtemp, readdir, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "tsup";
-import { run } from "../../test/lab/libvirt/install.js";
+import { installFromCondaForge, run } from "../../test/lab/install.js";
 import type { Lab } from "../../test/lab/openstack/index.js";
 
 /** Each call is one whole process. `plan` fails unless the plan is empty. */
@@ -24,17 +23,7 @@ async function workplace(lab: Lab) {
 /** Installs conda-forge's Terraform and its OpenStack provider, once, and gives their prefix. */
 export async function installTerraform(): Promise<string> {
   const prefix = join(tmpdir(), "drover-terraform-openstack");
-  if (existsSync(join(prefix, "bin/terraform"))) return prefix;
-  await run("micromamba", [
-    "create",
-    "-y",
-    "-p",
-    prefix,
-    "-c",
-    "conda-forge",
-    "terraform",
-    "terraform-provider-openstack",
-  ]);
+  await installFromCondaForge(prefix, "terraform", ["terraform", "terraform-provider-openstack"]);
   return prefix;
 }
 

@@ -55,5 +55,4 @@ mcopy -i "$disk" /usr/lib/SYSLINUX.EFI/efi64/syslinux.efi ::EFI/BOOT/BOOTX64.EFI
 mcopy -i "$disk" /usr/lib/syslinux/modules/efi64/ldlinux.e64 "$tmp/syslinux.cfg" ::EFI/BOOT/
 syslinux --install "$disk"
 qemu-img convert -O qcow2 "$disk" "$tmp/out/base.qcow2"
-# Of two builds at once, the first to finish stays.
-mv -T "$tmp/out" "$out" 2>/dev/null || test -f "$out/base.qcow2"
+mv -T "$tmp/out" "$out"

@@ -2,7 +2,7 @@ import { existsSync } from "node:fs";
 import { mkdtemp, rename, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { installPackages, run, updatePackageLists } from "./install.js";
+import { installPackages, run, runAlone, updatePackageLists } from "../install.js";
 
 const FOLDER = join(tmpdir(), "drover-cloud-init");
 const LIBRARIES = [
@@ -23,9 +23,12 @@ export async function installCloudInit(): Promise<void> {
   if (existsSync(FOLDER)) return;
   await updatePackageLists();
   const cwd = await mkdtemp(`${FOLDER}.`);
-  await run("sh", ["-c", "apt-get -qq -o APT::Sandbox::User=root download cloud-init && dpkg-deb -x *.deb files"], {
-    cwd,
-  });
+  await runAlone(
+    ["sh", "-c", "apt-get -qq -o APT::Sandbox::User=root download cloud-init && dpkg-deb -x *.deb files"],
+    {
+      cwd,
+    },
+  );
   await rename(join(cwd, "files"), FOLDER);
   await rm(cwd, { recursive: true });
 }

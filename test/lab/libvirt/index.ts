@@ -2,7 +2,8 @@ import { existsSync, readFileSync } from "node:fs";
 import { readdir, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { installLab, labFile, run } from "./install.js";
+import { run } from "../install.js";
+import { installLab, labFile } from "./install.js";
 
 /** One hypervisor. It has the pools `default` (its own) and `shared`, each with `base.qcow2`, and the bridge `br0`. */
 export interface LabHost {

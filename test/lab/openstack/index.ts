@@ -3,7 +3,7 @@ import { mkdtemp, rm, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { installPackages, run } from "../libvirt/install.js";
+import { installPackages, run } from "../install.js";
 import { LabClient, type LabFacts } from "./client.js";
 
 // Library packages only: the service packages would configure system-wide daemons. Under systemd, Debian still starts

@@ -1,10 +1,9 @@
 import { randomBytes } from "node:crypto";
-import { existsSync } from "node:fs";
 import { mkdtemp } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { CreateBucketCommand, S3Client } from "@aws-sdk/client-s3";
-import { run } from "../libvirt/install.js";
+import { installFromCondaForge } from "../install.js";
 import { freePort, startDaemon } from "./daemon.js";
 
 export interface Minio {
@@ -16,20 +15,10 @@ export interface Minio {
   stop(): Promise<void>;
 }
 
-async function installMinio(): Promise<string> {
-  const prefix = join(tmpdir(), "drover-minio-server");
-  const program = join(prefix, "bin", "minio");
-  if (existsSync(program)) return program;
-  await run("micromamba", ["create", "-y", "-q", "-p", prefix, "-c", "conda-forge", "minio-server"]).catch((cause) => {
-    throw new Error("Could not install minio-server from conda-forge. Is micromamba on the PATH?", { cause });
-  });
-  return program;
-}
-
 /** Starts MinIO on a free port of loopback, installing conda-forge's if there is none. */
 export async function startMinio(): Promise<Minio> {
   process.env.AWS_EC2_METADATA_DISABLED = "true";
-  const command = await installMinio();
+  const command = await installFromCondaForge(join(tmpdir(), "drover-minio-server"), "minio", ["minio-server"]);
   const folder = await mkdtemp(join(tmpdir(), "drover-minio-"));
   const address = `127.0.0.1:${await freePort()}`;
   const credentials = { accessKeyId: "drover", secretAccessKey: randomBytes(12).toString("hex") };

@@ -4,7 +4,7 @@ import { chown, mkdtemp, writeFile } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import pg from "pg";
-import { installPackages, run } from "../libvirt/install.js";
+import { installPackages, run } from "../install.js";
 import { freePort, startDaemon } from "./daemon.js";
 
 export interface Postgres {

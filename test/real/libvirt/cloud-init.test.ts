@@ -4,8 +4,8 @@ import { beforeAll, expect, test } from "vitest";
 import { seedFiles } from "../../../src/drivers/libvirt/seed/files.js";
 import { writeSeed } from "../../../src/drivers/libvirt/seed/iso.js";
 import { renderUserData } from "../../../src/drivers/shared/cloud-config.js";
+import { run } from "../../lab/install.js";
 import { cloudInit, cloudInitPython, installCloudInit } from "../../lab/libvirt/cloud-init.js";
-import { run } from "../../lab/libvirt/install.js";
 import { temporaryFolder } from "./harness.js";
 
 beforeAll(installCloudInit);

@@ -1,7 +1,7 @@
 import { fileURLToPath } from "node:url";
 import { type Fleet, fileStore } from "drover";
 import { expect, test } from "vitest";
-import { run } from "../../lab/libvirt/install.js";
+import { run } from "../../lab/install.js";
 import {
   ABRUPT,
   addImage,

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { type Fleet, fileStore } from "drover";
 import { expect, test } from "vitest";
-import { run } from "../../lab/libvirt/install.js";
+import { run } from "../../lab/install.js";
 import {
   answerOf,
   cleanUpAfterEach,

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import type { Fleet } from "drover";
 import { expect, test } from "vitest";
-import { run } from "../../lab/libvirt/install.js";
+import { run } from "../../lab/install.js";
 import {
   ABRUPT,
   allDomains,

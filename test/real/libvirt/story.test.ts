@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Fleet } from "drover";
 import { expect, test } from "vitest";
-import { run } from "../../lab/libvirt/install.js";
+import { run } from "../../lab/install.js";
 import {
   answerOf,
   cleanUpAfterEach,

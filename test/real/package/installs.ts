@@ -1,7 +1,7 @@
 import { cpSync, existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { run } from "../../lab/libvirt/install.js";
+import { run } from "../../lab/install.js";
 
 export const WORK = join(tmpdir(), "drover-package");
 export const TARBALL = join(WORK, "drover.tgz");

@@ -1,6 +1,6 @@
 import { renameSync, rmSync, symlinkSync } from "node:fs";
 import { join, resolve } from "node:path";
-import { installPackages } from "../../lab/libvirt/install.js";
+import { installPackages } from "../../lab/install.js";
 import { copySources, output, TARBALL, WORK } from "./installs.js";
 
 const clear = (): void => rmSync(WORK, { recursive: true, force: true });

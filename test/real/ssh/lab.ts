@@ -3,8 +3,8 @@ import { once } from "node:events";
 import { appendFileSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { run } from "../../lab/install.js";
 import { Lab } from "../../lab/libvirt/index.js";
-import { run } from "../../lab/libvirt/install.js";
 import type { TestKey } from "../../ssh/support/keys.js";
 import type { Defer, ServerSpec, TestServer, World } from "../../ssh/support/world.js";
 

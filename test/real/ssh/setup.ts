@@ -1,5 +1,5 @@
+import { installPackages } from "../../lab/install.js";
 import { startLab } from "../../lab/libvirt/index.js";
-import { installPackages } from "../../lab/libvirt/install.js";
 import { SSH_LAB } from "./lab.js";
 
 export default async function setup(): Promise<() => Promise<void>> {

@@ -1,9 +1,8 @@
-import { existsSync } from "node:fs";
 import { mkdir, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
+import { installFromCondaForge, run } from "../../lab/install.js";
 import { startLab } from "../../lab/libvirt/index.js";
-import { run } from "../../lab/libvirt/install.js";
-import { HOME, LAB_FOLDER, TOFU, TOFU_PREFIX } from "./tofu.js";
+import { HOME, LAB_FOLDER, TOFU_PREFIX } from "./tofu.js";
 
 const removeHome = (): Promise<void> => rm(HOME, { recursive: true, force: true });
 
@@ -18,8 +17,7 @@ async function installProvider(): Promise<void> {
 }
 
 export default async function setup(): Promise<() => Promise<void>> {
-  if (!existsSync(TOFU))
-    await run("micromamba", ["create", "-y", "-q", "-p", TOFU_PREFIX, "-c", "conda-forge", "opentofu"]);
+  await installFromCondaForge(TOFU_PREFIX, "tofu", ["opentofu"]);
   await installProvider();
   const lab = await startLab({ folder: LAB_FOLDER, hosts: 2 });
   return async () => {
