@@ -1,4 +1,5 @@
 import { type Clock, defineClock } from "../base/clock.js";
+import { isDiskWorkUnderWay } from "../base/disk-work.js";
 import { TimerQueue } from "./timer-queue.js";
 
 /** A clock on which waiting takes no real time. */
@@ -10,8 +11,8 @@ export interface VirtualClock extends Clock {
 const isFileWork = (resource: string): boolean => resource.startsWith("FSReq") || resource.endsWith("CloseReq");
 
 /**
- * A clock that jumps to the next timer whenever the program has nothing else to do. It waits for file I/O, so
- * `fileStore` works with it, but not for sockets or real timers.
+ * A clock that jumps to the next timer whenever the program has nothing else to do. It waits for `fileStore`, but not
+ * for sockets or real timers.
  */
 export function virtualClock(options: { start?: number } = {}): VirtualClock {
   let now = options.start ?? 0;
@@ -29,7 +30,7 @@ export function virtualClock(options: { start?: number } = {}): VirtualClock {
     scheduled = false;
     const next = timers.first;
     if (!next || foreground === 0) return;
-    if (next.at > now && process.getActiveResourcesInfo().some(isFileWork)) {
+    if (next.at > now && (isDiskWorkUnderWay() || process.getActiveResourcesInfo().some(isFileWork))) {
       schedule();
       return;
     }

@@ -111,6 +111,16 @@ describe("the file store", () => {
     await Promise.all(backlog);
   });
 
+  it("holds a virtual clock still while it reads and writes", async () => {
+    const clock = virtualClock();
+    const store = fileStore(temporaryFolder());
+    const cancel = clock.setTimer(1000, () => {});
+    await store.compareAndSwap("a/b", undefined, 1);
+    for (let round = 0; round < 200; round++) await Promise.all([store.get("a/b"), store.list("a/")]);
+    cancel();
+    expect(clock.now()).toBe(0);
+  });
+
   it("keeps a lease alive on a virtual clock", async () => {
     const clock = virtualClock();
     const registry = createRegistry({ store: fileStore(temporaryFolder()), clock });

@@ -3,13 +3,14 @@ import { mkdir, readdir, rm, stat } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { systemClock } from "../../base/clock.js";
 import { mapLimited } from "../../base/concurrency.js";
+import { asDiskWork } from "../../base/disk-work.js";
 import { DroverError, isDroverError, messageOf, throwIfAborted, ValidationError } from "../../base/errors.js";
 import type { Json } from "../../base/json.js";
 import { byKey, type Store, type StoreEntry } from "../store.js";
 import { folderOf, isDocumentPath, newVersion, pathOf, readDocument, toEntry, writeDocument } from "./document.js";
 import { codeOf, commit } from "./file-commit.js";
 import { folderSyncer, writeSynced } from "./file-sync.js";
-import { lanes } from "./lanes.js";
+import { type Lanes, lanes } from "./lanes.js";
 
 const FILES_AT_ONCE = 32;
 const MOST_ATTEMPTS = 50;
@@ -120,7 +121,8 @@ export function fileStore(directory: string): Store {
   }
   const root = resolve(directory);
   const folder = new Folder(root);
-  const inLane = lanes(FILES_AT_ONCE);
+  const limited = lanes(FILES_AT_ONCE);
+  const inLane: Lanes = (key, signal, work) => limited(key, signal, () => asDiskWork(work));
 
   function explain(cause: unknown): never {
     if (isDroverError(cause)) throw cause;
