@@ -36,8 +36,9 @@ export class SshStream extends Duplex {
   #pendingWrite: (() => void) | undefined;
   #farEndClosed = false;
 
-  constructor(channel: Channel) {
-    super({ allowHalfOpen: true, highWaterMark: BUFFER_BYTES });
+  constructor(channel: Channel, isCommand: boolean) {
+    // A command's status may follow the end of its input and output, so its stream stays until the far end closes.
+    super({ allowHalfOpen: true, autoDestroy: !isCommand, highWaterMark: BUFFER_BYTES });
     this.#channel = channel;
     this.exit = new Promise((resolve) => {
       this.#settleExit = resolve;

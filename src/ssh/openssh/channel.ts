@@ -14,7 +14,7 @@ export interface Carrier {
 
 /** One channel of RFC 4254, with its flow control. */
 export class MuxChannel implements Channel {
-  readonly stream = new SshStream(this);
+  readonly stream: SshStream;
   readonly opened: Promise<SshStream>;
   #settle: (refusal?: RefusedError) => void = () => {};
   #farId: number | undefined;
@@ -30,6 +30,7 @@ export class MuxChannel implements Channel {
     readonly request: Request,
     readonly carrier: Carrier,
   ) {
+    this.stream = new SshStream(this, "command" in request);
     this.opened = new Promise((resolve, reject) => {
       this.#settle = (refusal) => (refusal ? reject(refusal) : resolve(this.stream));
     });

@@ -8,7 +8,7 @@ import { batchWrites } from "../batch.js";
 import type { Hop } from "../config/route.js";
 import { linkLost, RefusedError, type Request, released } from "../errors.js";
 import { atMost, FAREWELL_MS, type Link, reasonOf } from "../link.js";
-import { SshStream } from "../stream.js";
+import { type Channel, SshStream } from "../stream.js";
 
 /** The connection to one hop. It owns its socket, and the session that the socket runs through. */
 export class Session implements Link {
@@ -111,7 +111,7 @@ export class Session implements Link {
   }
 
   #adopt(channel: ClientChannel, isCommand: boolean): SshStream {
-    const stream = new SshStream({
+    const driven: Channel = {
       write: (chunk, done) => {
         batchWrites(this.socket);
         this.#acknowledger.spoke();
@@ -124,7 +124,8 @@ export class Session implements Link {
         this.#streams.delete(stream);
         if (this.#isUp) channel.resume().close();
       },
-    });
+    };
+    const stream = new SshStream(driven, isCommand);
     this.#streams.add(stream);
     channel.on("data", (chunk: Buffer) => stream.receive(chunk) || channel.pause());
     channel.on("end", () => stream.receive(null));

@@ -57,6 +57,13 @@ export function connectionBehaviour(kit: Kit): void {
       expect(await command.exit).toEqual({ code: 3, signal: null, stderr: "oops\n" });
       expect((await (await connection.exec(["true"])).exit).code).toBe(0);
     });
+
+    it("has a status that comes long after its input and output have ended", async () => {
+      const { via, ssh } = await kit.bastion();
+      const command = await (await acquire(via, ssh)).exec(["sh", "-c", "cat; exec >&- 2>&-; sleep 0.3; exit 4"]);
+      expect(await text(command.end("echo"))).toBe("echo");
+      expect((await command.exit).code).toBe(4);
+    });
   });
 
   describe("a connection", () => {
