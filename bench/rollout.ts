@@ -1,6 +1,7 @@
 import { resolveBudget } from "../src/rollout/budget.js";
 import { type RolloutPolicy, rollout } from "../src/rollout/index.js";
 import { virtualClock } from "../src/testing/virtual-clock.js";
+import { medianOf } from "./measure.js";
 import { type Figure, report } from "./report.js";
 
 type Policy = RolloutPolicy<number>;
@@ -45,10 +46,14 @@ async function roll(boots: number[], policy: Policy): Promise<{ ms: number; prob
 
 async function cost(count: number, policy: Policy): Promise<{ cpuMs: number; probes: number }> {
   const boots = bootTimes(count, 1);
-  const before = process.cpuUsage();
-  const { probes } = await roll(boots, policy);
-  const { user, system } = process.cpuUsage(before);
-  return { cpuMs: (user + system) / 1000, probes };
+  let probes = 0;
+  const cpuMs = await medianOf(3, async () => {
+    const before = process.cpuUsage();
+    ({ probes } = await roll(boots, policy));
+    const { user, system } = process.cpuUsage(before);
+    return (user + system) / 1000;
+  });
+  return { cpuMs, probes };
 }
 
 const describe = (policy: Policy): string => Object.entries(policy).flat().join(" ");
@@ -86,10 +91,7 @@ async function compareSchedules(): Promise<Figure[]> {
 async function compareCosts(): Promise<Figure[]> {
   const rows: Figure[] = [];
   for (const policy of [{ minAvailable: "50%" }, { maxUnavailable: "25%" }]) {
-    // The best of three, so that compiling does not flatter the ratio.
-    const runs = [await cost(1000, policy), await cost(1000, policy), await cost(1000, policy)];
-    const small = runs.reduce((best, run) => (run.cpuMs < best.cpuMs ? run : best));
-    const large = await cost(10_000, policy);
+    const [small, large] = [await cost(1000, policy), await cost(10_000, policy)];
     const times = `${Math.round(small.cpuMs)} to ${Math.round(large.cpuMs)} ms`;
     rows.push({
       figure: `CPU time, 1,000 to 10,000 items, ${describe(policy)}`,

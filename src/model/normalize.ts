@@ -45,14 +45,15 @@ export function normalizeVm(
   problems: Problem[],
 ): DesiredVm {
   const { memory, rootDisk, waitForAddress, adopt, id, ...rest } = spec;
+  // V8 makes a hidden class of some kilobytes for each object that begins with a spread and then gains fields.
   return {
+    memoryMiB: mib(memory),
     ...rest,
     ...home,
     key: spec.key ?? spec.name,
     formerly: spec.formerly ?? [],
     id: id?.toString(),
     adopt: adopt ? { id: (adopt === true ? id : adopt.id)?.toString() } : undefined,
-    memoryMiB: mib(memory),
     rootDiskMiB: mib(rootDisk),
     state: spec.state ?? "running",
     protect: spec.protect ?? false,

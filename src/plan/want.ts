@@ -141,5 +141,6 @@ export function wantVm(recipe: Recipe, allocated: readonly (string | undefined)[
     heldOn: vm.state === "stopped" ? (host ?? undefined) : undefined,
     notes: have?.mark?.notes,
   };
-  return { ...recipe.resolution, vm, id: recipe.id, host, nics, mark };
+  const { cpus, memoryMiB, hostDiskMiB, excluded, warnings, resolved } = recipe.resolution;
+  return { cpus, memoryMiB, hostDiskMiB, excluded, warnings, resolved, vm, id: recipe.id, host, nics, mark };
 }

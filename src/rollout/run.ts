@@ -118,7 +118,7 @@ export class Run<T> {
     if (!onEvent) return;
     // A faulty listener must not leave a member half changed.
     try {
-      const event = { ...happening, available: this.available, floor, done: this.done, total: items.length };
+      const event = { available: this.available, floor, done: this.done, total: items.length, ...happening };
       Promise.resolve(onEvent(event)).catch(() => {});
     } catch {}
   }

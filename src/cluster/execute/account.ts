@@ -47,7 +47,7 @@ export class Account {
 
   end({ step }: Task, outcome: Outcome): void {
     if (this.ended.has(step)) return;
-    const result: StepResult = { ...step, outcome: outcome.status };
+    const result: StepResult = { outcome: outcome.status, ...step };
     if (outcome.status === "failed") {
       const error = locate(outcome.error, step);
       const revertNote =

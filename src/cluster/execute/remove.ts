@@ -1,6 +1,6 @@
 import { DroverError } from "../../base/errors.js";
 import type { RemoveTask } from "../../plan/work.js";
-import { claimsOf, recordOf, uniqueClaims } from "../../plan/world.js";
+import { claimsOf, guestOf, recordOf, uniqueClaims } from "../../plan/world.js";
 import type { ChangeContext } from "../../rollout/job.js";
 import { decide } from "../observe/members.js";
 import { isVm } from "../observe/views.js";
@@ -34,7 +34,7 @@ export function removeHandler(executing: Executing, { member, keep, disruptive }
         ? await session.lookup(member.driver, [{ uid: member.uid, id: have.id, host: have.host }])
         : { found: [] };
     const retained = found.find(({ phase, mark }) => phase === "retained" && mark?.uid === member.uid);
-    member.guest = retained && { ...retained, driver: member.driver };
+    member.guest = retained && guestOf(retained, member.driver);
   }
 
   return {

@@ -5,7 +5,7 @@ import type { Found } from "../../drivers/observed.js";
 import type { Mark, PendingChange } from "../../model/mark.js";
 import type { MarkedGuest } from "../../plan/standing.js";
 import type { Member } from "../../plan/work.js";
-import { type Claim, claimsOf, type Guest, recordOf, type VmRecord } from "../../plan/world.js";
+import { type Claim, claimsOf, type Guest, guestOf, recordOf, type VmRecord } from "../../plan/world.js";
 import type { ChangeContext } from "../../rollout/job.js";
 import { fresh } from "../observe/members.js";
 import type { Session } from "../session.js";
@@ -43,7 +43,7 @@ export async function writeVm(
   what: string,
   call: (driver: Driver, context: DriverContext) => Promise<Found>,
 ): Promise<Guest> {
-  const guest = { ...(await session.write(member, what, call)), driver: member.driver };
+  const guest = guestOf(await session.write(member, what, call), member.driver);
   member.guest = guest;
   return guest;
 }

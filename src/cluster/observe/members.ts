@@ -3,7 +3,7 @@ import { formatDuration } from "../../base/units.js";
 import type { Sighting } from "../../drivers/observed.js";
 import { indexGuests, judge, type MarkedGuest, type Standing } from "../../plan/standing.js";
 import type { Member } from "../../plan/work.js";
-import { appendTo } from "../../plan/world.js";
+import { appendTo, guestOf } from "../../plan/world.js";
 import type { Session } from "../session.js";
 import { orSilent } from "./world.js";
 
@@ -19,7 +19,7 @@ async function lookOn(session: Session, driver: string, members: Member[]): Prom
     return { uid, id: known?.id, host: known?.host };
   });
   const sighting = await orSilent(session, session.lookup(driver, refs));
-  const evidenceOf = indexes.get(sighting) ?? indexGuests(sighting.found.map((found) => ({ ...found, driver })));
+  const evidenceOf = indexes.get(sighting) ?? indexGuests(sighting.found.map((found) => guestOf(found, driver)));
   indexes.set(sighting, evidenceOf);
   const gone = new Set(session.runtime.settings.goneHosts);
   const silent = sighting.silent.filter(({ host }) => host === null || !gone.has(host));

@@ -2,6 +2,7 @@ import { isDroverError, throwIfAborted } from "../../base/errors.js";
 import type { Inventory, Sighting, VmRef } from "../../drivers/observed.js";
 import { type Census, takeCensus } from "../../plan/census.js";
 import type { FleetBooks, Platform, Reservation, World } from "../../plan/world.js";
+import { guestOf } from "../../plan/world.js";
 import { fleetLock, type Session } from "../session.js";
 
 /** The world, and where each of the session's fleets stands in it. */
@@ -36,7 +37,7 @@ async function observePlatform(session: Session, name: string): Promise<Platform
     canMigrate: driver.migrate !== undefined,
     diff: (have, want) => driver.diff(have, want),
     hosts,
-    guests: found.map((guest) => ({ ...guest, driver: name })),
+    guests: found.map((guest) => guestOf(guest, name)),
     silent: silent.filter(({ host }) => host === null || !session.runtime.settings.goneHosts.includes(host)),
   };
 }
@@ -87,7 +88,7 @@ async function lookAgain(session: Session, { gone }: World, platform: Platform, 
   const ids = new Set([...refs, ...found].map(({ id }) => id));
   // A clone that carries a copy of the mark has another id, which a look-up need not find.
   const kept = platform.guests.filter(({ id, remnantOf }) => !ids.has(id) && !uids.has(remnantOf));
-  platform.guests = [...kept, ...found.map((guest) => ({ ...guest, driver: platform.name }))];
+  platform.guests = [...kept, ...found.map((guest) => guestOf(guest, platform.name))];
   const known = new Set(platform.silent.map(({ host }) => host));
   platform.silent.push(...silent.filter(({ host }) => !known.has(host) && !(host !== null && gone.has(host))));
 }

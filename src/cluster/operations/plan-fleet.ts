@@ -57,7 +57,7 @@ async function resolveSubject(session: Session, subject: Subject, findings: Find
       for (const { path, message } of resolution.refused) findings.refuse(vm, path, message);
       return [];
     }
-    const candidate: Candidate = { ...subject, resolution };
+    const candidate: Candidate = { resolution, ...subject };
     if (have && mayMove(candidate)) candidate.mobility = await assessMove(session, have);
     return [candidate];
   } catch (error) {

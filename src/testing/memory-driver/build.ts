@@ -73,7 +73,6 @@ export function disksOf(
 
 export function blankMachine(facts: Pick<Machine, "id" | "name" | "host" | "build">): Machine {
   return {
-    ...facts,
     state: "stopped",
     disks: [],
     tags: [],
@@ -83,5 +82,6 @@ export function blankMachine(facts: Pick<Machine, "id" | "name" | "host" | "buil
     uid: undefined,
     boots: 0,
     isBooted: false,
+    ...facts,
   };
 }
