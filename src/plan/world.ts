@@ -97,8 +97,8 @@ export function recordOf(guest: Guest, mark: Mark, claims: Claim[] = []): VmReco
   return { keys: [mark.key], name, driver, id, host, created: true, cpus, memoryMiB, mark, claims: held };
 }
 
-/** Not a spread, for which V8 would give each of many thousand guests a hidden class of its own. */
-export const guestOf = (found: Found, driver: string): Guest => Object.assign({}, found, { driver });
+/** With the spread first, V8 would give each of many thousand guests a hidden class of its own. */
+export const guestOf = (found: Found, driver: string): Guest => ({ driver, ...found });
 
 export function appendTo<Key, Value>(lists: Map<Key, Value[]>, key: Key, value: Value): void {
   const list = lists.get(key);

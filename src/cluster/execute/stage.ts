@@ -127,7 +127,11 @@ export async function runStage(executing: Executing, stage: Stage, account: Acco
     },
     change: ({ handler }, context) => handler?.change(context),
     confirm: ({ handler }) => handler?.confirm?.(),
-    commit: ({ handler }) => handler?.commit(),
+    async commit(item) {
+      await item.handler?.commit();
+      // A large fleet's finished handlers add up to megabytes.
+      item.handler = undefined;
+    },
     async revert({ handler, task, member }) {
       if (!handler?.revert || task?.step.action === "create")
         throw new DroverError("unsupported", `${member.key} has no earlier state to return to.`);
