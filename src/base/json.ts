@@ -7,12 +7,23 @@ export function isPlainObject(value: unknown): value is Record<string, unknown> 
   return prototype === null || Object.getPrototypeOf(prototype) === null;
 }
 
+const definedKeys = (object: Record<string, unknown>): string[] =>
+  Object.keys(object).filter((key) => object[key] !== undefined);
+
 /** JSON with sorted keys, so that equal values give equal text. */
 export function canonicalJson(value: unknown): string {
   if (Array.isArray(value)) return `[${value.map(canonicalJson).join(",")}]`;
   if (!isPlainObject(value)) return JSON.stringify(value) ?? "null";
-  const keys = Object.keys(value).filter((key) => value[key] !== undefined);
+  const keys = definedKeys(value);
   return `{${keys.sort().map((key) => `${JSON.stringify(key)}:${canonicalJson(value[key])}`)}}`;
 }
 
-export const sameJson = (a: unknown, b: unknown): boolean => canonicalJson(a) === canonicalJson(b);
+/** Whether both have the same {@link canonicalJson}, found without writing it out. */
+export function sameJson(a: unknown, b: unknown): boolean {
+  if (a === b) return true;
+  if (Array.isArray(a) && Array.isArray(b)) return a.length === b.length && a.every((it, at) => sameJson(it, b[at]));
+  if (!isPlainObject(a) || !isPlainObject(b)) return canonicalJson(a) === canonicalJson(b);
+  const keys = definedKeys(a);
+  const isSame = (key: string): boolean => Object.hasOwn(b, key) && b[key] !== undefined && sameJson(a[key], b[key]);
+  return keys.length === definedKeys(b).length && keys.every(isSame);
+}

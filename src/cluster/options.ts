@@ -62,7 +62,7 @@ const DRIVER_METHODS = ["observe", "lookup", "resolve", "diff", "converge", "wri
 const withMethods = (methods: string[], error: string): z.ZodMiniType =>
   z.custom((value) => methods.every((name) => typeof Object(value)[name] === "function"), { error });
 
-function optionsSchema(): z.ZodMiniType {
+function buildOptionsSchema(): z.ZodMiniType {
   const ratio = z.optional(z.number().check(z.positive()));
   const [size, duration] = [z.optional(sizeSchema), z.optional(durationSchema)];
   const strategies = z.enum(["least-loaded", "round-robin", "random", "pack"]);
@@ -94,9 +94,12 @@ function optionsSchema(): z.ZodMiniType {
   });
 }
 
+// Built at its first use, which keeps it out of the time that an import takes.
+const optionsSchema = z.lazy(buildOptionsSchema);
+
 /** Reports every fault of the options at once, and fills in the defaults. */
 export function readSettings(options: ClusterOptions): Settings {
-  const problems = [...check(optionsSchema(), options).problems, ...readPools(options?.pools).problems];
+  const problems = [...check(optionsSchema, options).problems, ...readPools(options?.pools).problems];
   const names = Array.isArray(options?.drivers) ? options.drivers.map((driver) => driver?.name) : [];
   names.forEach((name, index) => {
     if (name === undefined || names.indexOf(name) === index) return;

@@ -29,6 +29,8 @@ export class Checker {
   private readonly earlierRoots = new Set<string>();
   /** When something that Drover did not do last changed whether a VM serves, by id. */
   private readonly surprisedAt = new Map<string, number>();
+  /** The ids of the members that someone else deleted. */
+  private readonly deleted = new Set<string>();
   private readonly stalls: { until: number; ms: number }[] = [];
 
   constructor(
@@ -109,6 +111,7 @@ export class Checker {
     this.judgeKeptDisks();
     for (const [id, was] of before) {
       const now = this.vms.get(id);
+      if (this.isOutsider && was.key !== null && !now) this.deleted.add(id);
       const hasBooted = now?.healthy && !was.healthy;
       if (hasBooted || (this.isOutsider && (now?.healthy !== was.healthy || now.state !== was.state))) {
         this.surprisedAt.set(id, this.clock.now());
@@ -183,7 +186,8 @@ export class Checker {
       const isOut = heedsBalancer && this.outOfBalancer.has(lineageOf(vm.key));
       if ((this.serves(vm, wish) && !isOut) || (!vm.healthy && this.isNews(vm.id))) left++;
     }
-    for (const id of this.surprisedAt.keys()) if (!before.has(id) && this.isNews(id)) left++;
+    // A member that has just been deleted may already have left its id to a stranger.
+    for (const id of this.deleted) if (!before.get(id)?.key && this.isNews(id)) left++;
     const floor = floorOf(wish);
     this.demand(left >= floor, "The floor holds", `taking ${victim.name} down left ${left} of the ${floor} required`);
   }
