@@ -27,6 +27,12 @@ export interface Driver<Detail = unknown, Resolved = unknown> {
   observe(context: DriverContext, needsAddresses?: (guest: Found) => boolean): Promise<Inventory<Detail>>;
 
   /**
+   * Whether every host answers, and a fresh listing has exactly these ids on these hosts. That spares the second
+   * `observe` that is made before a VM is taken for absent.
+   */
+  listsOnly?(guests: readonly Pick<Found, "id" | "host">[], context: DriverContext): Promise<boolean>;
+
+  /**
    * Takes a fresh look at some VMs, wherever they are: each guest with one of these ids, any with one of these uids
    * where the platform can search by it, and the remnants of a uid that has no guest. Nothing found and nothing silent
    * proves absence. Rollouts call this on every tick, so it is batched and does not wait again for a silent host.

@@ -27,7 +27,7 @@ export interface CrashableRunner<Options> {
 
 // `diff` is pure, and gives its answer at once.
 const DRIVER_CALLS = [
-  ...["observe", "lookup", "resolve", "review", "proposeIds", "assessMove", "probe", "close"],
+  ...["observe", "listsOnly", "lookup", "resolve", "review", "proposeIds", "assessMove", "probe", "close"],
   ...["converge", "settle", "writeMark", "power", "migrate", "finishMigration", "discard", "remove"],
 ];
 const STORE_CALLS = ["get", "list", "compareAndSwap", "close"];

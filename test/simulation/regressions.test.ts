@@ -1,6 +1,8 @@
 import { memoryStore } from "drover";
 import { describe, expect, it, vi } from "vitest";
 import { failure, setUp, vmFleet, webFleet } from "../support/cluster.js";
+import type { History } from "./history.js";
+import { simulate } from "./simulate.js";
 
 describe("a VM that is made again around its kept disks", () => {
   const db = { name: "db", disks: [{ name: "data", size: "1GiB", keep: true }], placement: { host: "a" } };
@@ -37,5 +39,27 @@ describe("a member that a stopped rollout puts back", () => {
       name === "web-1" ? clock.sleep(1).then(() => Promise.reject(new Error("no"))) : clock.sleep(5000);
     await failure(cluster.apply(webFleet({ count: 2, rollout: { before, after } })));
     expect(after).not.toHaveBeenCalled();
+  });
+});
+
+describe("a history that once broke a promise", () => {
+  const group = { count: 2, budget: "half", serial: "no", probed: true, hooks: "none" };
+  const flags = { minReady: false, revert: false, tolerant: false, keptDisk: false };
+  const fault = (kind: string, writes: number, points: number, pick = 0) => ({
+    kind,
+    writes,
+    points,
+    pick,
+    seconds: 3,
+  });
+  const apply = (edit: string, ...faults: object[]) => ({ prelude: [], edit, operation: "apply", pick: 0, faults });
+  const play = (traits: object, ...rounds: object[]) => {
+    const world = { uniqueIds: false, hosts: 2, latencyMs: 0, bootSeconds: 3, firstFaults: [] };
+    return simulate({ ...world, groups: [{ ...group, ...flags, ...traits }], rounds } as History);
+  };
+
+  it("keeps a new image in the mark when a crash follows its confirmation and a later resize is reverted", async () => {
+    const rounds = [apply("image", fault("crash", 3, 1)), apply("resize", fault("death", 1, 4))];
+    expect(await play({ revert: true }, ...rounds)).toBeUndefined();
   });
 });

@@ -1,4 +1,5 @@
 import { isDroverError } from "../../base/errors.js";
+import { sameJson } from "../../base/json.js";
 import { retry } from "../../base/retry.js";
 import type { Driver, DriverContext } from "../../drivers/driver.js";
 import type { Found } from "../../drivers/observed.js";
@@ -72,12 +73,14 @@ export function remark(
 /** Records on the VM that a change begins, so that a rerun finishes it. An earlier unfinished one keeps its entry. */
 export function markPending(executing: Executing, member: Member, action: PendingChange["action"]): Promise<Guest> {
   return remark(executing, member, ({ mark, host, phase }) => {
-    const heldOn = host ?? undefined;
-    const isNoted = mark.pending !== undefined && mark.pending.action !== "revert" && mark.heldOn === heldOn;
-    if (isNoted || phase === "unconfirmed") return undefined;
+    if (phase === "unconfirmed") return undefined;
     const { image, nics, digests } = mark;
-    const pending = { action, before: action === "update" ? { image, nics, digests } : undefined };
-    return { ...mark, heldOn, pending: mark.pending && mark.pending.action !== "revert" ? mark.pending : pending };
+    const earlier = mark.pending?.action === "revert" ? undefined : mark.pending;
+    // Once an earlier change has been confirmed, a revert can only return to its result.
+    const isBaseline = action === "update" && (!earlier || phase === "settled");
+    const pending = { action, ...earlier, ...(isBaseline && { before: { image, nics, digests } }) };
+    const noted = { ...mark, heldOn: host ?? undefined, pending };
+    return sameJson(noted, mark) ? undefined : noted;
   });
 }
 

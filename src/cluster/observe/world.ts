@@ -156,8 +156,17 @@ export async function survey(session: Session, isExpected: (census: Census) => b
   }
 }
 
+/** A failure is left for the full look to meet and explain. */
+async function isListedAlike(session: Session, { name, guests, silent }: Platform): Promise<boolean> {
+  if (silent.length > 0 || !session.runtime.driver(name).listsOnly) return false;
+  return session
+    .read(name, "a listing of its VMs", async (it, context) => (await it.listsOnly?.(guests, context)) === true)
+    .catch(() => false);
+}
+
 /** The second of two full looks. What only the first one saw is looked up. */
 async function observeAgain(session: Session, world: World, first: Platform): Promise<void> {
+  if (await isListedAlike(session, first)) return;
   const second = await observePlatform(session, first.name);
   const ids = new Set(second.guests.map(({ id }) => id));
   const vanished = first.guests.flatMap(({ mark, id, host }) =>

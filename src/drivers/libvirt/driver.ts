@@ -15,7 +15,7 @@ import { assessMove } from "./migrate/assess.js";
 import { finishMigration } from "./migrate/finish.js";
 import { migrate } from "./migrate/migrate.js";
 import type { Detail, LibvirtFound } from "./observe/found.js";
-import { lookup, observe, report } from "./observe/observe.js";
+import { listsOnly, lookup, observe, report } from "./observe/observe.js";
 import { type LibvirtOptions, readOptions } from "./options.js";
 import { diff } from "./plan/diff.js";
 import { type Resolved, resolve } from "./plan/resolve.js";
@@ -62,6 +62,7 @@ export function libvirt(options: LibvirtOptions): Driver {
     name: settings.name,
     traits: { placement: "drover", uniqueIds: false, concurrency: WRITES_PER_HOST * hosts.length },
     observe: (context) => run(context, observe),
+    listsOnly: (guests, context) => run(context, (site) => listsOnly(site, guests)),
     lookup: (refs, context) => run(context, (site) => lookup(site, refs)),
     resolve: (request, context) => run(context, (site) => resolve(site, request)),
     diff,

@@ -1,7 +1,7 @@
-import type { FoundHost, Inventory, Sighting, Silence, VmRef } from "../../observed.js";
+import type { Found, FoundHost, Inventory, Sighting, Silence, VmRef } from "../../observed.js";
 import type { Session } from "../connect/session.js";
 import type { Site } from "../connect/site.js";
-import { type Domain, readDomains } from "../domain/domain.js";
+import { type Domain, listIds, readDomains } from "../domain/domain.js";
 import { CALL } from "../rpc/procedures.js";
 import { type Pool, poolsOf, readPools } from "../storage/pools.js";
 import { addAddresses } from "./addresses.js";
@@ -78,6 +78,14 @@ export async function observe(site: Site): Promise<Inventory<Detail>> {
   const { found, silent } = await settleLook(site, { copies, silent: first }, copies.keys());
   const hosts = answers.map(({ host }) => host).filter(({ name }) => !silent.some(({ host }) => host === name));
   return { hosts, found, silent };
+}
+
+export async function listsOnly(site: Site, guests: readonly Pick<Found, "id" | "host">[]): Promise<boolean> {
+  const { answers, silent } = await site.poll(async (session) =>
+    [...(await listIds(session, 0))].map((id) => `${id} ${session.name}`),
+  );
+  const [listed, known] = [answers.flat(), new Set(guests.map(({ id, host }) => `${id} ${host}`))];
+  return silent.length === 0 && listed.length === known.size && listed.every((entry) => known.has(entry));
 }
 
 export async function lookup(site: Site, refs: readonly VmRef[]): Promise<Sighting<Detail>> {
