@@ -53,13 +53,18 @@ describe("a history that once broke a promise", () => {
     seconds: 3,
   });
   const apply = (edit: string, ...faults: object[]) => ({ prelude: [], edit, operation: "apply", pick: 0, faults });
-  const play = (traits: object, ...rounds: object[]) => {
-    const world = { uniqueIds: false, hosts: 2, latencyMs: 0, bootSeconds: 3, firstFaults: [] };
+  const play = (traits: object, rounds: object[], firstFaults: object[] = []) => {
+    const world = { uniqueIds: false, hosts: 2, latencyMs: 0, bootSeconds: 3, firstFaults };
     return simulate({ ...world, groups: [{ ...group, ...flags, ...traits }], rounds } as History);
   };
 
   it("keeps a new image in the mark when a crash follows its confirmation and a later resize is reverted", async () => {
     const rounds = [apply("image", fault("crash", 3, 1)), apply("resize", fault("death", 1, 4))];
-    expect(await play({ revert: true }, ...rounds)).toBeUndefined();
+    expect(await play({ revert: true }, rounds)).toBeUndefined();
+  });
+
+  it("does not rely on a member that never joined the balancer, although it has since been migrated", async () => {
+    const rounds = ["drain", "restart"].map((operation) => ({ ...apply("nothing"), operation }));
+    expect(await play({ hooks: "slow" }, rounds, [fault("failed hook", 0, 19)])).toBeUndefined();
   });
 });

@@ -1,4 +1,5 @@
 import { DroverError } from "../../base/errors.js";
+import type { Mark } from "../../model/mark.js";
 import type { Vm } from "../../model/vm.js";
 import { type Member, type Stage, staysDown, type Task } from "../../plan/work.js";
 import { runRollout } from "../../rollout/executor.js";
@@ -75,6 +76,10 @@ function policyForItems({ health, order, before, after, approve, ...rest }: Roll
   };
 }
 
+/** One whose `after` hook has yet to run holds no floor for others. Only a live migration, by itself, runs no hooks. */
+const mayBeOutOfService = ({ pending, heldOn }: Mark): boolean =>
+  pending !== undefined && (pending.action !== "migrate" || heldOn !== undefined);
+
 async function observeItems(session: Session, items: Item[]): Promise<(boolean | undefined)[]> {
   const standings = await lookAt(
     session,
@@ -85,8 +90,7 @@ async function observeItems(session: Session, items: Item[]): Promise<(boolean |
     if (standing?.status === "unknown" || standing?.status === "conflict") return undefined;
     if (standing?.status !== "present") return false;
     const { state, phase, mark } = standing.guest;
-    // One whose `after` hook has yet to run may be out of service, so it holds no floor for others.
-    if (!task && mark.pending && mark.heldOn !== undefined && state === "running") return undefined;
+    if (!task && mayBeOutOfService(mark) && state === "running") return undefined;
     return state === "running" ? true : phase === "busy" ? undefined : false;
   });
 }
