@@ -9,6 +9,8 @@ import { type Figure, report } from "./report.js";
 
 const BOOT_SECONDS = 20;
 const PLANS = 5;
+// A listing costs the control plane a fifth of a second, and an outage lasts for a whole boot.
+const POLL_PAUSE_MS = 3000;
 
 const seconds = async (work: () => Promise<unknown>): Promise<number> => (await wallMs(work)) / 1000;
 
@@ -32,7 +34,7 @@ async function measure(lab: Lab, contender: Contender) {
   const plan = await medianOf(PLANS, () => seconds(() => contender.plan("lab.small")));
   await lab.setBootSeconds(BOOT_SECONDS);
   const change = () => seconds(() => contender.apply("lab.large", 3));
-  const { result: resize, counts } = await countRunningDuring(lab.member, change, 500);
+  const { result: resize, counts } = await countRunningDuring(lab.member, change, POLL_PAUSE_MS);
   await expectSix(lab, "lab.large");
   return { create, plan, resize, fewest: Math.min(...counts) };
 }

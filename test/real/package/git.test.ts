@@ -12,7 +12,7 @@ beforeAll(async () => {
   await git("init");
   await git("add", ".");
   await git("commit", "--message", "Sources");
-  folder = await installIn("from-git", [`git+${pathToFileURL(repository)}`]);
+  folder = await installIn("from-git", [`git+${pathToFileURL(repository)}`], { scripts: true });
 }, 900_000);
 
 it.each(FORMATS)("runs its main job as .%s when installed from a git URL", (format) =>

@@ -33,13 +33,13 @@ export async function output(folder: string, command: string, args: string[], en
   return stdout;
 }
 
-/** Installs packages with npm in a new, empty folder. */
-export async function installIn(name: string, packages: string[]): Promise<string> {
+/** Installs packages with npm in a new, empty folder. Without scripts, ssh2 does not compile its optional add-ons. */
+export async function installIn(name: string, packages: string[], { scripts = false } = {}): Promise<string> {
   const folder = join(WORK, name);
   mkdirSync(folder);
   writeFileSync(join(folder, "package.json"), '{ "private": true }');
   const quiet = { npm_config_audit: "false", npm_config_fund: "false", npm_config_update_notifier: "false" };
-  await output(folder, "npm", ["install", "--prefer-offline", ...packages], quiet);
+  await output(folder, "npm", ["install", "--prefer-offline", `--ignore-scripts=${!scripts}`, ...packages], quiet);
   return folder;
 }
 
