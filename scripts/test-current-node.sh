@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 prefix=${TMPDIR:-/tmp}/drover-nodejs
-[[ -x $prefix/bin/node ]] || flock "${TMPDIR:-/tmp}/drover-install.lock" \
+[[ -x $prefix/bin/node ]] ||
   micromamba create --quiet --yes --prefix "$prefix" --override-channels -c conda-forge 'nodejs>=24'
 export PATH=$prefix/bin:$PATH
 node --version

@@ -43,7 +43,7 @@ export interface LabPort extends Thing {
 export const isRunning = ({ status }: LabServer): boolean => status === "ACTIVE" || status === "VERIFY_RESIZE";
 
 export async function eventually<T>(what: string, look: () => Promise<T | undefined | false>): Promise<T> {
-  for (const end = Date.now() + 240_000; Date.now() < end; await sleep(250)) {
+  for (const end = Date.now() + 240_000; Date.now() < end; await sleep(500)) {
     const seen = await look();
     if (seen) return seen;
   }

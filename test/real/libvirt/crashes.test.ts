@@ -1,7 +1,7 @@
-import { fileURLToPath } from "node:url";
 import { type Fleet, fileStore } from "drover";
 import { expect, test } from "vitest";
 import { run } from "../../lab/install.js";
+import { bundle } from "../../support/bundle.js";
 import {
   ABRUPT,
   addImage,
@@ -22,7 +22,7 @@ import type { Job } from "./runner.js";
 
 cleanUpAfterEach();
 
-const RUNNER = fileURLToPath(new URL("runner.ts", import.meta.url));
+const RUNNER = await bundle(new URL("runner.ts", import.meta.url));
 const disks = [{ name: "data", size: "16MiB", keep: true }];
 
 async function setUp() {
@@ -31,9 +31,7 @@ async function setUp() {
   /** Has a runner killed as it applies the fleet, then applies it again and checks that the lab holds only its VM. */
   async function crashAndRerun(fleet: Fleet, kill: Job["kill"], images: string[] = []) {
     const job: Job = { driver: { ...DRIVER, ...ABRUPT }, store, pool: lab.pool(), fleet, kill };
-    const ending = await run(process.execPath, ["--import", "tsx", RUNNER, JSON.stringify(job)]).catch(
-      (error) => error,
-    );
+    const ending = await run(process.execPath, [RUNNER, JSON.stringify(job)]).catch((error) => error);
     expect(ending.signal, `${JSON.stringify(kill)}: ${ending.stderr}`).toBe("SIGKILL");
     const vm = await applyOne(cluster, fleet, true);
     await expectOnly([vm], images);

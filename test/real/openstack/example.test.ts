@@ -28,7 +28,7 @@ it("resizes six servers with three always running, reverts a failed member, and 
   await lab.setBootSeconds(1);
   const identities = async () => (await cloud.servers()).map(({ name, id, addresses }) => ({ name, id, addresses }));
   const before = await identities();
-  const { result: exitCode, counts } = await countRunningDuring(cloud, () => run.exit, 400);
+  const { result: exitCode, counts } = await countRunningDuring(cloud, () => run.exit, 1000);
 
   expect(exitCode, run.output).toBe(0);
   expect(Math.min(...counts)).toBeGreaterThanOrEqual(3);

@@ -1,9 +1,11 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { createInterface } from "node:readline";
-import { fileURLToPath } from "node:url";
 import { onTestFinished } from "vitest";
+import { bundle } from "../../support/bundle.js";
 import type { Job } from "./worker.js";
+
+const WORKER = await bundle(new URL("worker.ts", import.meta.url));
 
 export interface Worker {
   child: ChildProcess;
@@ -17,8 +19,7 @@ export interface Worker {
 }
 
 async function startWorker(job: Job): Promise<Worker> {
-  const script = fileURLToPath(new URL("worker.ts", import.meta.url));
-  const child = spawn(process.execPath, ["--import", "tsx", script, JSON.stringify(job)]);
+  const child = spawn(process.execPath, [WORKER, JSON.stringify(job)]);
   onTestFinished(() => void child.kill("SIGKILL"));
   let errors = "";
   child.stderr.on("data", (chunk) => {
