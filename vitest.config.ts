@@ -17,6 +17,7 @@ export default defineConfig({
     ? {
         include: [`test/real/${suite}/**/*.test.ts`],
         globalSetup: [`test/real/${suite}/setup.ts`].filter((file) => existsSync(file)),
+        tags: [{ name: "extended", description: "Left out of CI, to keep that short." }],
         fileParallelism: false,
         testTimeout: 300_000,
         hookTimeout: 300_000,

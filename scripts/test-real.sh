@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Runs the tests against real systems. Needs root on Debian 12.
-#   test-real.sh                    every suite in test/real, two at a time
-#   test-real.sh SUITE [ARGS...]    one suite; ARGS go to vitest
+#   test-real.sh [--OPTION...]      every suite in test/real, two at a time
+#   test-real.sh SUITE [ARGS...]    one suite
+# Options and arguments go to vitest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -13,16 +14,18 @@ run_suite() {
 run_in_turn() {
   local suite failed=()
   for suite; do
-    run_suite "$suite" 2>&1 | sed -u "s/^/[$suite] /" || failed+=("$suite")
+    run_suite "$suite" "${options[@]}" 2>&1 | sed -u "s/^/[$suite] /" || failed+=("$suite")
   done
   ((${#failed[@]} == 0)) || { echo "failed suites: ${failed[*]}" >&2; return 1; }
 }
 
-if (($# > 0)); then
+if [[ ${1:--} != -* ]]; then
   [[ -d test/real/$1 ]] || { echo "no such suite: $1" >&2; exit 2; }
   run_suite "$@"
   exit
 fi
+
+options=("$@")
 
 # The suites that start libvirt hosts must share a lane. The rest is divided so that both lanes take about as long.
 first=(openstack package)

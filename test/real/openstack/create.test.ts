@@ -50,7 +50,9 @@ it("makes one of everything when the reply to each kind of create is lost", asyn
   ]);
 });
 
-it("keeps one working server when a request that was given up on arrives beside its repetition", async () => {
+it("keeps one working server when a request that was given up on arrives beside its repetition", {
+  tags: "extended",
+}, async () => {
   const { cluster, proxy } = await connectByProxy();
   let held: (() => Promise<Response>) | undefined;
   const statuses: number[] = [];
@@ -125,7 +127,7 @@ it("refuses at plan time what is over quota or does not exist", async () => {
   expect(await cloud.everything()).toEqual([]);
 });
 
-it("honours a zone, logged in by an application credential", async () => {
+it("honours a zone, logged in by an application credential", { tags: "extended" }, async () => {
   const { users } = await admin.call<{ users: Thing[] }>("identity", "GET", "/users?name=member");
   const path = `/users/${users[0]?.id}/application_credentials`;
   const made = await cloud.call("identity", "POST", path, { application_credential: { name: `ci-${Date.now()}` } });
