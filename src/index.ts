@@ -26,7 +26,7 @@ export * from "./identity/index.js";
 export type { Change, Downtime, Impact } from "./model/change.js";
 export type * from "./model/fleet.js";
 export type { Disk, Host, Vm, VmState } from "./model/vm.js";
-export { type FormatOptions, formatPlan } from "./plan/format.js";
+export { type FormatOptions, formatPlan, type PlanFormatOptions } from "./plan/format.js";
 export type { Action, Blocked, Plan, PlannedRollout, Step } from "./plan/plan.js";
 export { type ClusterPictureOptions, formatCluster } from "./report/picture.js";
 export { type ReporterOptions, reportProgress } from "./report/reporter.js";

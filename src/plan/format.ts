@@ -1,5 +1,5 @@
 import type { Json } from "../base/json.js";
-import { type Colour, type Paint, painter } from "../base/paint.js";
+import { type Colour, isTerminal, type Paint, painter } from "../base/paint.js";
 import { plural, printable } from "../base/text.js";
 import type { Change } from "../model/change.js";
 import type { Action, Plan, PlannedRollout, Step } from "./plan.js";
@@ -30,7 +30,21 @@ function formatChange({ field, from, to }: Change): string {
   return `${printable(field)}: ${show(from)} → ${show(to)}`;
 }
 
-function formatStep(step: Step, paint: Paint): string[] {
+const INDENT = "    ";
+
+/** Breaks indented text at spaces. Nothing is cut, so a word that is too long overruns. */
+function wrapDetail(text: string, width: number): string[] {
+  const [first = "", ...words] = text.split(" ");
+  const lines = [INDENT + first];
+  for (const word of words) {
+    const longer = `${lines.at(-1)} ${word}`;
+    if (longer.length <= width) lines[lines.length - 1] = longer;
+    else lines.push(`${INDENT}  ${word}`);
+  }
+  return lines;
+}
+
+function formatStep(step: Step, paint: Paint, width: number): string[] {
   const [sign, colour] = LOOKS[step.action];
   const name = step.key === step.name ? step.name : `${step.name} (key ${step.key})`;
   const host =
@@ -41,10 +55,11 @@ function formatStep(step: Step, paint: Paint): string[] {
     step.action === "create"
       ? [step.changes.map(({ field, to }) => `${printable(field)} ${show(to)}`).join(" · ")]
       : step.changes.map(formatChange);
-  if (step.reason !== null) details.push(paint("dim", `why: ${printable(step.reason)}`));
+  const why = step.reason === null ? [] : wrapDetail(`why: ${printable(step.reason)}`, width);
   return [
     `${paint(colour, `${sign} ${step.action.padEnd(7)}`)} ${paint("bold", printable(name))}${printable(host)}${cost[step.downtime]}${loss}`,
-    ...details.filter(Boolean).map((line) => `    ${line}`),
+    ...details.filter(Boolean).flatMap((line) => wrapDetail(line, width)),
+    ...why.map((line) => paint("dim", line)),
   ];
 }
 
@@ -86,11 +101,18 @@ function summarize({ steps, blocked }: Plan, paint: Paint): string {
   return `Plan: ${facts.filter(Boolean).join(", ")}.`;
 }
 
+/** How to print a plan. */
+export interface PlanFormatOptions extends FormatOptions {
+  /** Where a step's details wrap. By default at the terminal's width, and nowhere if standard output is not one. */
+  width?: number;
+}
+
 /** A plan as text for people. Names and values cannot drive the terminal. */
-export function formatPlan(plan: Plan, options: FormatOptions = {}): string {
+export function formatPlan(plan: Plan, options: PlanFormatOptions = {}): string {
+  const { width = (isTerminal(process.stdout) && process.stdout.columns) || Number.POSITIVE_INFINITY } = options;
   const paint = painter(options.color);
   const sections = [
-    plan.steps.flatMap((step) => formatStep(step, paint)),
+    plan.steps.flatMap((step) => formatStep(step, paint, width)),
     plan.rollouts.map(formatRollout),
     plan.blocked.map(
       ({ key, reason }) => `${paint("red", "? blocked")} ${paint("bold", printable(key))}: ${printable(reason)}`,

@@ -41,6 +41,15 @@ it("shows changes, hosts, costs, floors and what is blocked", async () => {
   `);
 });
 
+it("wraps a step's details between words, and loses none", async () => {
+  const plan = await setUp().cluster.plan(webFleet({ count: 1 }));
+  const [narrow, whole] = [formatPlan(plan, { width: 40 }), formatPlan(plan)];
+  const longestDetail = (text: string) => Math.max(...text.match(/^ .*/gm)!.map(({ length }) => length));
+  expect(longestDetail(whole)).toBeGreaterThan(40);
+  expect(longestDetail(narrow)).toBeLessThanOrEqual(40);
+  expect(narrow.split(/\s+/)).toEqual(whole.split(/\s+/));
+});
+
 it("says so if there is nothing to do", async () => {
   expect(formatPlan(await setUp().cluster.plan(vmFleet()))).toBe("No changes.");
 });
