@@ -53,8 +53,9 @@ async function converge(world: World, wishes: Wish[], hasDrained: boolean): Prom
   demand(`${have.sort()}` === `${want.sort()}`, `there are [${have}] instead of [${want}]`);
   const left = members.filter(({ key }) => checker.outOfBalancer.has(lineageOf(key!)));
   demand(left.length === 0, `${left.map(({ name }) => name)} never came back to the balancer`);
-  const held = (await runner.cluster.registry.list("lan")).map(({ value }) => value).sort();
   const used = members.flatMap(({ addresses }) => addresses).sort();
+  const taken = (await runner.cluster.registry.list("lan")).map(({ value }) => value);
+  const held = taken.filter((value) => used.includes(value) || !world.stranded.has(value)).sort();
   demand(`${held}` === `${used}`, `the pool holds [${held}] for VMs that use [${used}]`);
 
   world.strike({ kind: "move", pick: members.length + 3, seconds: 3, writes: 0, points: 0 });

@@ -16,6 +16,9 @@ export class World {
   store: Store;
   /** To the platform or the store. */
   writes = 0;
+  /** The addresses of VMs that someone deleted before a rebuilt store had a record of them. They stay taken. */
+  readonly stranded = new Set<string>();
+  private readonly recordedIds = new Set<string | undefined>();
   /** Each strikes the next call that it fits. */
   private readonly armed = new Map<Fault["kind"], Fault>();
   private readonly repairs = new Set<() => void>();
@@ -67,10 +70,13 @@ export class World {
 
   private newStore(): Store {
     const store = memoryStore();
+    this.stranded.clear();
+    this.recordedIds.clear();
     const compareAndSwap: Store["compareAndSwap"] = async (key, version, value, options) => {
       this.writes++;
       this.checker.noteText(JSON.stringify(value), "the store");
       const answer = await store.compareAndSwap(key, version, value, options);
+      this.recordedIds.add((value as { data?: { id?: string } } | undefined)?.data?.id);
       if (!this.take("lost store reply")) return answer;
       throw new DroverError("store-failed", "The store's reply was lost.", { outcomeUnknown: true, retryable: true });
     };
@@ -115,6 +121,7 @@ export class World {
     } else if (kind === "deletion") {
       const copies = lab.truth().filter(({ id }) => id === vm?.id);
       const replace = (gone: TrueVm): void => {
+        if (!this.recordedIds.has(gone.id)) for (const address of gone.addresses) this.stranded.add(address);
         for (const _ of copies) lab.delete(gone.id);
         if (history.uniqueIds) lab.add({ name: "usurper", host: gone.host, id: gone.id });
       };
