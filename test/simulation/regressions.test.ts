@@ -63,6 +63,11 @@ describe("a history that once broke a promise", () => {
     expect(await play({ revert: true }, rounds)).toBeUndefined();
   });
 
+  it("takes an address again that a paused destroy freed after a rival had reused it", async () => {
+    const destroy = { ...apply("nothing", { ...fault("pause", 1, 9), seconds: 45 }), operation: "destroy" };
+    expect(await play({}, [destroy], [fault("crash", 1, 5)])).toBeUndefined();
+  });
+
   it("does not rely on a member that never joined the balancer, although it has since been migrated", async () => {
     const rounds = ["drain", "restart"].map((operation) => ({ ...apply("nothing"), operation }));
     expect(await play({ hooks: "slow" }, rounds, [fault("failed hook", 0, 19)])).toBeUndefined();

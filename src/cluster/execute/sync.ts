@@ -5,22 +5,29 @@ import { sameJson } from "../../base/json.js";
 import type { Census } from "../../plan/census.js";
 import { isCopy, isMarked } from "../../plan/standing.js";
 import type { Member } from "../../plan/work.js";
-import { guestsOf, recordOf, type World } from "../../plan/world.js";
+import { guestsOf, recordOf } from "../../plan/world.js";
 import type { Survey } from "../observe/world.js";
 import type { Session } from "../session.js";
 import { saveRecord } from "./writes.js";
 
 const STORE_WRITES_AT_ONCE = 32;
 
-/** Enters the values of marks that another store's runner wrote, of every fleet, as after the loss of a store. */
-async function restoreClaims(session: Session, world: World, storeId: string): Promise<string[]> {
+/**
+ * Enters the values that marks hold and the pools lack. Those of every fleet that another store's runner wrote are
+ * missing after the loss of a store, and one of our own if a runner freed it as it woke from a pause past its lease.
+ */
+async function restoreClaims(session: Session, { world, censuses }: Survey, storeId: string): Promise<string[]> {
   const { runtime, signal } = session;
   const foreign = guestsOf(world)
     .filter(isMarked)
     .filter((guest) => guest.mark.store !== storeId && guest.phase !== "retained" && !isCopy(guest));
+  const own = [...censuses.values()].flatMap(({ byUid }) =>
+    [...byUid.values()].flatMap((standing) => (standing.status === "present" ? [standing.guest] : [])),
+  );
+  const holders = [...new Set([...foreign, ...own])];
   const warnings: string[] = [];
   for (const pool of runtime.pools.keys()) {
-    const held = foreign.flatMap(({ name, mark }) =>
+    const held = holders.flatMap(({ name, mark }) =>
       mark.nics.flatMap((nic) => (nic.pool === pool ? [{ name, ...nic }] : [])),
     );
     const known = new Set(held.length > 0 ? (await runtime.registry.list(pool, { signal })).map(({ key }) => key) : []);
@@ -72,14 +79,15 @@ async function syncFleet(session: Session, census: Census, members: ReadonlyMap<
 /** Brings the store in line with the marks, which are the truth. It rebuilds a store that was lost. */
 export async function syncStore(
   session: Session,
-  { world, censuses }: Survey,
+  seen: Survey,
   members: readonly Member[],
 ): Promise<{ storeId: string; warnings: string[] }> {
+  const { world, censuses } = seen;
   session.assertActive();
   const storeId =
     world.storeId ??
     (await session.runtime.books.values.update("store-id", (id) => id ?? randomUUID(), { signal: session.signal }));
-  const warnings = await restoreClaims(session, world, storeId);
+  const warnings = await restoreClaims(session, seen, storeId);
   const byUid = new Map(members.map((member) => [member.uid, member]));
   for (const census of censuses.values()) await syncFleet(session, census, byUid);
   return { storeId, warnings };
