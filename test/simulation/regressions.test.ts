@@ -53,8 +53,8 @@ describe("a history that once broke a promise", () => {
     seconds: 3,
   });
   const apply = (edit: string, ...faults: object[]) => ({ prelude: [], edit, operation: "apply", pick: 0, faults });
-  const play = (traits: object, rounds: object[], firstFaults: object[] = []) => {
-    const world = { uniqueIds: false, hosts: 2, latencyMs: 0, bootSeconds: 3, firstFaults };
+  const play = (traits: object, rounds: object[], firstFaults: object[] = [], hosts = 2) => {
+    const world = { uniqueIds: false, hosts, latencyMs: 0, bootSeconds: 3, firstFaults };
     return simulate({ ...world, groups: [{ ...group, ...flags, ...traits }], rounds } as History);
   };
 
@@ -66,6 +66,17 @@ describe("a history that once broke a promise", () => {
   it("takes an address again that a paused destroy freed after a rival had reused it", async () => {
     const destroy = { ...apply("nothing", { ...fault("pause", 1, 9), seconds: 45 }), operation: "destroy" };
     expect(await play({}, [destroy], [fault("crash", 1, 5)])).toBeUndefined();
+  });
+
+  it("gives nobody that address while the host of its holder is silent", async () => {
+    const destroy = { ...apply("nothing", { ...fault("pause", 1, 9), seconds: 45 }), operation: "destroy" };
+    const rounds = [destroy, { ...apply("nothing"), prelude: ["silence"], pick: 10 }, apply("image")];
+    expect(await play({ budget: "surge", hooks: "slow" }, rounds, [fault("crash", 1, 2)], 3)).toBeUndefined();
+  });
+
+  it("returns a sick member to the balancer although someone else made its cold move", async () => {
+    const drain = { ...apply("nothing", fault("move", 0, 9, 6)), prelude: ["sickness"], operation: "drain", pick: 8 };
+    expect(await play({ hooks: "quick" }, [drain])).toBeUndefined();
   });
 
   it("does not rely on a member that never joined the balancer, although it has since been migrated", async () => {

@@ -8,6 +8,8 @@ import { atRest, type Executing, type Handler, persist, recordSettled, remark, w
 /** Moves one VM. The mark names both hosts first, so that a rerun can finish or undo a move that was cut off. */
 export function migrateHandler(executing: Executing, { member, to, disruptive }: MigrateTask): Handler {
   const { session } = executing;
+  // Someone else has made the move. Its hooks still run, so the mark must say that they are owed.
+  let owesOnlyHooks = false;
 
   function finishEarlier(): Promise<void> {
     return persist(session, async () => {
@@ -28,7 +30,7 @@ export function migrateHandler(executing: Executing, { member, to, disruptive }:
   async function close(): Promise<void> {
     const guest = await remark(executing, member, (have): Mark | undefined => {
       const { mark } = have;
-      if (mark.pending?.from === undefined) return undefined;
+      if (mark.pending?.from === undefined) return owesOnlyHooks && mark.pending ? atRest(mark, have) : undefined;
       // A change that was pending before the move still is.
       const pending =
         mark.pending.action === "migrate"
@@ -79,6 +81,10 @@ export function migrateHandler(executing: Executing, { member, to, disruptive }:
             "busy",
             `${member.key} has a change that awaits its health gate. Apply its fleet first.`,
           );
+        }
+        if (host === to && disruptive && state === "running" && !mark.pending) {
+          owesOnlyHooks = true;
+          return { ...mark, heldOn: host, pending: { action: "restart" } };
         }
         if (host === to || host === null) return undefined;
         const heldOn = disruptive || state === "stopped" ? host : undefined;

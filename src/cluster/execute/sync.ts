@@ -3,7 +3,7 @@ import { mapLimited } from "../../base/concurrency.js";
 import { isDroverError } from "../../base/errors.js";
 import { sameJson } from "../../base/json.js";
 import type { Census } from "../../plan/census.js";
-import { isCopy, isMarked } from "../../plan/standing.js";
+import { isCopy, isMarked, type MarkedGuest } from "../../plan/standing.js";
 import type { Member } from "../../plan/work.js";
 import { guestsOf, recordOf } from "../../plan/world.js";
 import type { Survey } from "../observe/world.js";
@@ -22,7 +22,10 @@ async function restoreClaims(session: Session, { world, censuses }: Survey, stor
     .filter(isMarked)
     .filter((guest) => guest.mark.store !== storeId && guest.phase !== "retained" && !isCopy(guest));
   const own = [...censuses.values()].flatMap(({ byUid }) =>
-    [...byUid.values()].flatMap((standing) => (standing.status === "present" ? [standing.guest] : [])),
+    [...byUid.values()].flatMap((standing): Pick<MarkedGuest, "name" | "mark">[] => {
+      if (standing.status === "present") return [standing.guest];
+      return standing.status === "unknown" && standing.record?.created ? [standing.record] : [];
+    }),
   );
   const holders = [...new Set([...foreign, ...own])];
   const warnings: string[] = [];
