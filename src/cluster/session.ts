@@ -1,5 +1,6 @@
 import { DroverError, isDroverError, messageOf, throwIfAborted } from "../base/errors.js";
 import { retry } from "../base/retry.js";
+import { printable } from "../base/text.js";
 import { withDeadline } from "../base/wait.js";
 import type { Driver, DriverContext } from "../drivers/driver.js";
 import type { Found, Sighting, VmRef } from "../drivers/observed.js";
@@ -14,6 +15,8 @@ export const fleetLock = (fleet: string): string => `drover/fleet/${fleet}`;
 
 /** One operation's way to the drivers: with its locks, deadlines and retries. */
 export class Session {
+  /** What drivers have warned of, for the result. */
+  readonly warnings = new Set<string>();
   private readonly memo = new Map<string, Promise<unknown>>();
   private readonly lookups = new Map<string, (refs: readonly VmRef[]) => Promise<Sighting>>();
 
@@ -81,6 +84,7 @@ export class Session {
             progress: (activity, done, total) => {
               if (member) events.emit("progress", { activity, fleet: member.fleet, key: member.key, done, total });
             },
+            warn: (message) => void this.warnings.add(printable(member ? `${member.key}: ${message}` : message)),
             once: (key, read) => this.once(`${name}\0${key}`, read),
           }),
       );

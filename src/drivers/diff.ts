@@ -2,6 +2,7 @@ import type { Problem } from "../base/errors.js";
 import { type Json, sameJson } from "../base/json.js";
 import { formatSize } from "../base/units.js";
 import { type Change, type Downtime, isDisruptive, worstDowntime } from "../model/change.js";
+import { describeLoss, type Loss } from "../model/loss.js";
 import type { Diff, Refusal, Wanted } from "./driver.js";
 import type { Found, FoundNic } from "./observed.js";
 
@@ -101,7 +102,8 @@ function compareNics(have: Found, { nics }: Wanted): Difference[] {
   for (let item = 0; item < Math.max(nics.length, have.mark?.nics.length ?? 0); item++) {
     const [present, wanted] = [have.nics[item], nics[item]];
     const from = present ? describeNic(present) : null;
-    const to = wanted ? describeNic({ ...wanted, mtu: wanted.mtu ?? present?.mtu }) : null;
+    const mtu = wanted?.mtu ?? (wanted?.unset?.includes("mtu") ? undefined : present?.mtu);
+    const to = wanted ? describeNic({ ...wanted, mtu }) : null;
     if (from === to) continue;
     const kind = present && wanted ? "nic-changed" : wanted ? "nic-added" : "nic-removed";
     found.push({ kind, item, field: `networks[${item}]`, from, to });
@@ -121,20 +123,21 @@ export function diffVm(
 ): Diff | Refusal {
   const replaces = differences.some(({ kind }) => kind === "image");
   const refused: Problem[] = [];
-  const loses = replaces ? ["root disk"] : [];
+  const losses: Loss[] = replaces ? [{ kind: "root-disk" }] : [];
   let downtime: Downtime = replaces ? "restart" : "none";
   for (const difference of differences) {
     const judgement = refuseLoss(have, want, difference, replaces) ?? judge(difference);
     if (typeof judgement === "object") refused.push({ path: difference.field, message: judgement.refuse });
     else if (difference.kind !== "state") downtime = worstDowntime(downtime, judgement);
-    if (difference.kind === "disk-removed") loses.push(`disk ${difference.item}`);
+    if (difference.kind === "disk-removed") losses.push({ kind: "disk", name: String(difference.item) });
   }
   if (refused.length > 0) return { refused };
 
   if (have.state === "stopped") downtime = "none";
   else if (want.vm.state === "stopped") downtime = "stop";
   else if (have.state === "error" && !isDisruptive(downtime)) downtime = "restart";
-  return { changes: differences.map(({ field, from, to }) => ({ field, from, to })), downtime, loses, replaces };
+  const changes = differences.map(({ field, from, to }) => ({ field, from, to }));
+  return { changes, downtime, loses: losses.map(describeLoss), losses, replaces };
 }
 
 function refuseLoss(have: Found, { vm }: Wanted, difference: Difference, replaces: boolean): Judgement | undefined {

@@ -1,9 +1,21 @@
-import type { Clock } from "../base/clock.js";
-import type { Problem } from "../base/errors.js";
-import type { Change, Downtime } from "../model/change.js";
-import type { DesiredNic, DesiredVm } from "../model/desired.js";
 import type { Mark } from "../model/mark.js";
+import type {
+  Diff,
+  DriverContext,
+  Intent,
+  Mobility,
+  Move,
+  Refusal,
+  Resolution,
+  ResolveRequest,
+  Review,
+  Verdict,
+  Wanted,
+} from "./calls.js";
+import type { Capabilities } from "./capabilities.js";
 import type { Found, Inventory, Sighting, VmRef } from "./observed.js";
+
+export type * from "./calls.js";
 
 /**
  * One platform. A driver knows nothing of rollouts or the store.
@@ -19,6 +31,7 @@ export interface Driver<Detail = unknown, Resolved = unknown> {
   /** Unique in a cluster. Defaults to the type. */
   readonly name: string;
   readonly traits: DriverTraits;
+  readonly capabilities?: Capabilities<Detail, Resolved>;
 
   /**
    * Lists every host and guest. What does not answer goes in `silent`; wrong credentials throw. Where addresses cost a
@@ -106,95 +119,3 @@ export interface DriverTraits {
   /** How many VMs may be written to at once. */
   concurrency: number;
 }
-
-/** What every driver call is given. */
-export interface DriverContext {
-  /** Fires on abort, at the call's deadline, and when the lease is lost. */
-  signal: AbortSignal;
-  clock: Clock;
-  /** Call just before each write to the platform. It throws if this runner may no longer write. */
-  beforeWrite(): void;
-  /** Reports a long transfer, in any one unit. */
-  progress(activity: "upload" | "migration", done: number, total: number): void;
-  /** Shares one read among all calls of this operation, such as a list of flavors. A failure is not remembered. */
-  once<T>(key: string, read: () => Promise<T>): Promise<T>;
-}
-
-/** What `resolve` is asked about. */
-export interface ResolveRequest<Detail = unknown> {
-  vm: DesiredVm;
-  /** The VM as it is, if it exists. One that keeps its image does not need the image to be there still. */
-  have: Found<Detail> | undefined;
-  inventory: Inventory<Detail>;
-}
-
-/** A spec that the platform can build. */
-export interface Resolution<Resolved = unknown> {
-  /** The size that it will have, from the spec, the flavor, the VM as it is, or the driver's default. */
-  cpus: number;
-  memoryMiB: number;
-  hostDiskMiB: number;
-  /** Hosts that cannot take it, with the reason: a missing image, network or storage. */
-  excluded?: Record<string, string>;
-  warnings?: string[];
-  resolved: Resolved;
-}
-
-/** Why a spec cannot be built. Paths are relative to the VM, such as `disks[0].size`. */
-export interface Refusal {
-  refused: Problem[];
-}
-
-/** A VM as it should be. */
-export interface Wanted<Resolved = unknown> extends Resolution<Resolved> {
-  vm: DesiredVm;
-  /** The id to create it with. Absent while planning, and where the platform assigns ids. */
-  id?: string;
-  /** The host to create it on. */
-  host: string | null;
-  /** The declared interfaces with their values. While planning, a pool's address may be missing. */
-  nics?: WantedNic[];
-  mark: Mark;
-}
-
-/** An interface with its pool's address, prefix, gateway and name servers filled in. */
-export interface WantedNic extends DesiredNic {
-  /** The declared MAC, else the one that it has, else one derived from the uid. A platform may assign its own instead of the last. */
-  mac: string;
-}
-
-/** What converging would do. */
-export interface Diff {
-  changes: Change[];
-  downtime: Downtime;
-  /** The data that it destroys, such as `"root disk"`. */
-  loses: string[];
-  /** The root disk is made anew. */
-  replaces: boolean;
-  warnings?: string[];
-}
-
-/** One create or change of a plan. */
-export interface Intent<Detail = unknown, Resolved = unknown> {
-  have: Found<Detail> | undefined;
-  want: Wanted<Resolved>;
-}
-
-/** What speaks against a plan as a whole. */
-export interface Review {
-  refused: Problem[];
-  warnings: string[];
-}
-
-/** How an `unconfirmed` change ends. */
-export type Verdict = { action: "confirm" } | { action: "revert"; mark: Mark };
-
-/** The hosts of a migration. */
-export interface Move {
-  from: string;
-  to: string;
-}
-
-/** How a VM can move: while it runs, with a restart that `migrate` performs, or not at all. */
-export type Mobility =
-  { how: "live" | "cold"; reason?: string; excluded?: Record<string, string> } | { how: "never"; reason: string };

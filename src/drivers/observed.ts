@@ -105,3 +105,13 @@ export interface VmRef {
   /** Where it was last seen or was to be created: a hint, since it may have moved. */
   host?: string | null | undefined;
 }
+
+/** A VM whose host does not answer, as it was last known. */
+export interface LostVm {
+  id: string;
+  name: string;
+  host: string;
+  cpus: number;
+  memoryMiB: number;
+  mark: Mark;
+}

@@ -32,10 +32,15 @@ export function checkAcrossVms(fleet: DesiredFleet): Problem[] {
     if (vm.id !== undefined && id !== vm.id) {
       problems.push({ path: fleet.pathOf(vm, "id"), message: 'This differs from the id under "adopt". Remove one.' });
     }
-    vm.networks?.forEach(({ network, vlan, address, mac }, index) => {
+    vm.networks?.forEach(({ network, vlan, address, mac, ipv6 }, index) => {
       const segment = `${quote(network)}${vlan ? ` VLAN ${vlan}` : ""}`;
-      if (address)
-        claim(vm, `address ${address} on ${segment}`, `networks[${index}].address`, "Use a pool, or change one.");
+      for (const [field, fixed] of [
+        ["address", address],
+        ["ipv6.address", ipv6?.address],
+      ]) {
+        if (fixed)
+          claim(vm, `address ${fixed} on ${segment}`, `networks[${index}].${field}`, "Use a pool, or change one.");
+      }
       if (mac) claim(vm, `MAC ${mac}`, `networks[${index}].mac`, "Leave it out, or change one.");
     });
   }
@@ -56,7 +61,7 @@ function checkSurge({ path, members, spares }: DesiredGroup): Problem[] {
   if (spares.length === 0) return [];
   const vms = [...members, ...spares];
   const kept = vms.find(({ disks }) => disks?.some(({ keep }) => keep));
-  const fixed = vms.find(({ networks }) => networks?.some(({ address, mac }) => address ?? mac));
+  const fixed = vms.find(({ networks }) => networks?.some(({ address, mac, ipv6 }) => address ?? mac ?? ipv6?.address));
   const reason = kept ? `${kept.name} has a kept disk` : fixed && `${fixed.name} has a fixed address`;
   if (!reason) return [];
   const message = `A spare cannot stand in for a member, because ${reason}. Remove surge, and let the floor allow one down.`;

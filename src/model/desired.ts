@@ -1,5 +1,6 @@
 import type { Spread } from "../base/spread.js";
 import type { GroupRollout } from "./fleet.js";
+import type { ImageSource } from "./image.js";
 
 /** A fleet after validation, with every VM listed. */
 export interface DesiredFleet {
@@ -33,6 +34,8 @@ export interface DesiredVm {
   adopt?: { id?: string };
   driver?: string;
   image?: string;
+  /** Where an image of the fleet's `images` comes from. `image` is then its checksum. */
+  imageSource?: ImageSource;
   flavor?: string;
   cpus?: number;
   memoryMiB?: number;
@@ -44,6 +47,7 @@ export interface DesiredVm {
   state: "running" | "stopped";
   autostart?: boolean;
   protect: boolean;
+  failover?: boolean;
   /** Sorted, without repeats. */
   tags?: string[];
   description?: string;
@@ -78,6 +82,15 @@ export interface DesiredNic {
   mtu?: number;
   /** Only a MAC that the user declared, in lower case. */
   mac?: string;
+  ipv6?: DesiredIpv6;
+}
+
+/** An interface's static IPv6 address, beside its first address. In a `WantedNic`, a pool's values are filled in. */
+export interface DesiredIpv6 {
+  pool?: string;
+  address?: string;
+  prefixLength?: number;
+  gateway?: string;
 }
 
 /** What cloud-init is given. */

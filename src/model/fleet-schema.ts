@@ -52,6 +52,14 @@ const diskSchema = fields({
   storage: z.nullish(word),
 });
 
+const ipv6 = (example: string, read: (value: string) => string | undefined) =>
+  z.string().check(z.refine((value) => read(value)?.includes(":"), { error: `Expected IPv6, such as "${example}".` }));
+const ipv6Schema = fields({
+  pool: z.optional(word),
+  address: z.optional(ipv6("2001:db8::5/64", (value) => readAddress(value)?.address)),
+  gateway: z.optional(ipv6("2001:db8::1", normalizeAddress)),
+});
+
 const networkSchema = fields({
   network: word,
   pool: z.optional(word),
@@ -61,6 +69,7 @@ const networkSchema = fields({
   vlan: z.optional(whole(1, 4094)),
   mtu: z.optional(whole(68, 65_535)),
   mac: z.optional(mac),
+  ipv6: z.optional(ipv6Schema),
 });
 
 export const templateShape = {
@@ -77,6 +86,7 @@ export const templateShape = {
   state: z.nullish(z.enum(["running", "stopped"])),
   autostart: z.nullish(z.boolean()),
   protect: z.nullish(z.boolean()),
+  failover: z.nullish(z.boolean()),
   tags: z.nullish(list(word)),
   description: z.nullish(text(LIMITS.descriptionLength)),
   disks: z.nullish(list(diskSchema, LIMITS.disks)),

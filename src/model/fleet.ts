@@ -81,6 +81,8 @@ export interface VmTemplate {
   autostart?: boolean | null;
   /** Refuses any step that would lose this VM's data, whatever `allowDataLoss` says. */
   protect?: boolean | null;
+  /** `failover` may start this VM on another host, on its own disks. They must all be on shared storage. */
+  failover?: boolean | null;
   tags?: string[] | null;
   description?: string | null;
   disks?: DiskSpec[] | null;
@@ -116,6 +118,16 @@ export interface NetworkSpec {
   vlan?: number;
   mtu?: number;
   mac?: string;
+  /** A static IPv6 address beside the IPv4 one. */
+  ipv6?: Ipv6Spec;
+}
+
+/** A static IPv6 address. Give `pool`, `address` or both. */
+export interface Ipv6Spec {
+  pool?: string;
+  /** With its prefix, such as `"2001:db8::5/64"`. */
+  address?: string;
+  gateway?: string;
 }
 
 /** What cloud-init is given. */

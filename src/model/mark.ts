@@ -43,7 +43,16 @@ export interface MarkNic {
   address?: string;
   pool?: string;
   claim?: string;
+  ipv6?: MarkAddress;
+  /** The settings that Drover applied, and so removes when they leave the spec. The first release did not note them. */
+  applied?: string[];
 }
+
+/** An address, and where it is held. */
+export type MarkAddress = Pick<MarkNic, "address" | "pool" | "claim">;
+
+/** A setting of an interface that is left alone unless it is, or was, declared. */
+export type NicSetting = "vlan" | "mtu" | "ipv6";
 
 /** What an operation must honour when it does not have the fleet's declaration. */
 export interface MarkRules {
@@ -57,6 +66,7 @@ export interface MarkRules {
   /** The group has a health probe, so "running" alone does not show that a member is available. */
   probed?: boolean;
   protect?: boolean;
+  failover?: boolean;
 }
 
 /** A change under way. `from` and `to` are the hosts of a migration. */
@@ -85,7 +95,10 @@ const maybeText = z.optional(text);
 const maybeFlag = z.optional(z.boolean());
 const count = z.int().check(z.gte(0));
 
-const nics = z.array(z.object({ mac: text, address: maybeText, pool: maybeText, claim: maybeText }));
+const held = { address: maybeText, pool: maybeText, claim: maybeText };
+const nics = z.array(
+  z.object({ mac: text, ...held, ipv6: z.optional(z.object(held)), applied: z.optional(z.array(text)) }),
+);
 const digests = z.record(text, text);
 
 export const markSchema: z.ZodMiniType<Mark> = z.object({
@@ -112,6 +125,7 @@ export const markSchema: z.ZodMiniType<Mark> = z.object({
     floor: z.optional(count),
     probed: maybeFlag,
     protect: maybeFlag,
+    failover: maybeFlag,
   }),
   pending: z.optional(
     z.object({

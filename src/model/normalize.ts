@@ -1,8 +1,8 @@
 import type { Problem } from "../base/errors.js";
 import { parseDuration, parseSize } from "../base/units.js";
 import { normalizeAddress, readAddress } from "./address.js";
-import type { DesiredCloudInit, DesiredDisk, DesiredNic, DesiredVm } from "./desired.js";
-import type { DiskSpec, NetworkSpec, VmSpec } from "./fleet.js";
+import type { DesiredCloudInit, DesiredDisk, DesiredIpv6, DesiredNic, DesiredVm } from "./desired.js";
+import type { DiskSpec, Ipv6Spec, NetworkSpec, VmSpec } from "./fleet.js";
 
 /** Merging has removed every `null`. */
 export type MergedSpec = { [Field in keyof VmSpec]: NonNullable<VmSpec[Field]> };
@@ -21,8 +21,20 @@ function normalizeDisks(disks: DiskSpec[], problems: Problem[]): DesiredDisk[] {
   });
 }
 
+function normalizeIpv6(
+  { pool, address, gateway }: Ipv6Spec,
+  refuse: (field: string, message: string) => void,
+): DesiredIpv6 {
+  const fixed = address === undefined ? undefined : readAddress(address);
+  if (!pool && !fixed) refuse("ipv6", "Give a pool or an address.");
+  if (!pool && fixed && fixed.prefixLength === undefined) {
+    refuse("ipv6.address", `Add the prefix, such as "${fixed.address}/64", or name its pool.`);
+  }
+  return { pool, ...fixed, gateway: gateway && normalizeAddress(gateway) };
+}
+
 function normalizeNic(spec: NetworkSpec, index: number, problems: Problem[]): DesiredNic {
-  const { address, gateway, mac, ...rest } = spec;
+  const { address, gateway, mac, ipv6, ...rest } = spec;
   const fixed = address === undefined ? undefined : readAddress(address);
   const refuse = (field: string, message: string): void => {
     problems.push({ path: `networks[${index}].${field}`, message });
@@ -35,7 +47,10 @@ function normalizeNic(spec: NetworkSpec, index: number, problems: Problem[]): De
     );
   }
   if (gateway && !fixed && !spec.pool) refuse("gateway", "DHCP sets the gateway. Remove this, or give an address.");
-  return { ...rest, ...fixed, gateway: gateway && normalizeAddress(gateway), mac: mac?.toLowerCase() };
+  if (ipv6 && fixed?.address.includes(":"))
+    refuse("ipv6", "This interface's address is IPv6 already. Keep one of them.");
+  const nic = { ...rest, ...fixed, gateway: gateway && normalizeAddress(gateway), mac: mac?.toLowerCase() };
+  return ipv6 ? { ipv6: normalizeIpv6(ipv6, refuse), ...nic } : nic;
 }
 
 /** A merged spec in plain units. The paths of its problems are relative to the VM. */

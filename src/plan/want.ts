@@ -4,7 +4,7 @@ import type { Resolution, Wanted, WantedNic } from "../drivers/driver.js";
 import type { Found } from "../drivers/observed.js";
 import type { PoolDescription } from "../identity/pools/types.js";
 import type { DesiredNic, DesiredVm } from "../model/desired.js";
-import type { Mark, MarkNic, MarkRules } from "../model/mark.js";
+import type { Mark, MarkNic, MarkRules, NicSetting } from "../model/mark.js";
 import { type Claim, claimsOf } from "./world.js";
 
 export type Pools = ReadonlyMap<string, PoolDescription>;
@@ -77,13 +77,31 @@ function inheritedNics(recipe: Recipe): MarkNic[] {
   });
 }
 
-function completeNic(nic: DesiredNic, { mac, address }: MarkNic, pools: Pools): WantedNic {
+const NIC_SETTINGS: readonly NicSetting[] = ["vlan", "mtu", "ipv6"];
+
+function withSettings(values: MarkNic, nic: DesiredNic): MarkNic {
+  const applied = NIC_SETTINGS.filter((setting) => nic[setting] !== undefined);
+  return { ...values, ipv6: nic.ipv6 && { address: nic.ipv6.address }, applied };
+}
+
+function withdrawnSettings({ previous }: Recipe, nic: DesiredNic, index: number): NicSetting[] {
+  const prior = previous?.nics[index];
+  // The first release kept no list, and set the VLAN of every interface that was declared.
+  const applied = prior?.applied ?? (prior && previous?.digests.addressing !== undefined ? ["vlan"] : []);
+  return NIC_SETTINGS.filter((setting) => nic[setting] === undefined && applied.includes(setting));
+}
+
+function completeNic(recipe: Recipe, nic: DesiredNic, index: number, { mac, address }: MarkNic): WantedNic {
+  const { have, pools } = recipe;
+  const unset = withdrawnSettings(recipe, nic, index);
   const pool = nic.pool === undefined ? undefined : pools.get(nic.pool);
   const usualPrefix = address === undefined ? undefined : address.includes(":") ? 64 : 24;
   return {
     ...nic,
     mac,
     address,
+    vlan: nic.vlan ?? (unset.includes("vlan") ? undefined : have?.nics[index]?.vlan),
+    unset,
     prefixLength: nic.prefixLength ?? pool?.prefixLength ?? usualPrefix,
     gateway: nic.gateway ?? pool?.gateway,
     dns: nic.dns ?? (pool?.dns && [...pool.dns]),
@@ -92,11 +110,12 @@ function completeNic(nic: DesiredNic, { mac, address }: MarkNic, pools: Pools): 
 
 function digestsOf({ vm, uid, driverType, previous }: Recipe, nics: WantedNic[] | undefined): Mark["digests"] {
   const { cloudInit, cpuModel, firmware, storage } = vm;
-  const addressing = nics?.map(({ address, pool, prefixLength, gateway, dns }) => [
+  const addressing = nics?.map(({ address, pool, prefixLength, gateway, dns, ipv6 }) => [
     address ?? pool,
     prefixLength,
     gateway,
     dns,
+    ...(ipv6 ? [ipv6.address ?? ipv6.pool, ipv6.prefixLength, ipv6.gateway] : []),
   ]);
   const declared = { cloudInit, addressing, driverOptions: vm.driverOptions[driverType], cpuModel, firmware, storage };
   const digests = { ...previous?.digests };
@@ -112,16 +131,26 @@ export function openClaims(recipe: Recipe): Claim[] {
   return claimsOf({ nics: nics.filter(({ address }) => address === undefined) });
 }
 
-export function rulesOf({ placement, group, protect }: DesiredVm): MarkRules {
+export function rulesOf({ placement, group, protect, failover }: DesiredVm): MarkRules {
   const { host: pin, labels, together } = placement;
-  return { pin, labels, together, spread: group?.spread, spreadOver: group?.spreadOver, protect: protect || undefined };
+  return {
+    pin,
+    labels,
+    together,
+    spread: group?.spread,
+    spreadOver: group?.spreadOver,
+    protect: protect || undefined,
+    failover: failover || undefined,
+  };
 }
 
 /** The VM as it should be, with the mark that it has once the step is through. `allocated` goes by interface. */
 export function wantVm(recipe: Recipe, allocated: readonly (string | undefined)[] = []): Wanted {
-  const { vm, uid, previous, have, pools } = recipe;
-  const pairs = vm.networks?.map((nic, index) => [nic, valuesOf(recipe, nic, index, allocated[index])] as const);
-  const nics = pairs?.map(([nic, values]) => completeNic(nic, values, pools));
+  const { vm, uid, previous, have } = recipe;
+  const pairs = vm.networks?.map(
+    (nic, index) => [nic, withSettings(valuesOf(recipe, nic, index, allocated[index]), nic)] as const,
+  );
+  const nics = pairs?.map(([nic, values], index) => completeNic(recipe, nic, index, values));
   const host = have?.host ?? recipe.host;
   const mark: Mark = {
     fleet: vm.fleet,

@@ -117,6 +117,8 @@ async function refreshMarks({ executing, account }: Execution, refreshes: readon
 export async function endWork({ executing: { session }, account }: Execution): Promise<Result> {
   // One that is left behind lapses with the fleet's lock.
   await reserve(session, []).catch(() => {});
+  account.warnings.push(...session.warnings);
+  session.warnings.clear();
   return account.conclude();
 }
 

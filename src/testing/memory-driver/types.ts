@@ -63,7 +63,7 @@ export interface HandMadeVm {
 
 /** One call of the driver. */
 export interface DriverCall {
-  op: Exclude<keyof Driver, "type" | "name" | "traits" | "diff" | "listsOnly" | "close">;
+  op: Exclude<keyof Driver, "type" | "name" | "traits" | "capabilities" | "diff" | "listsOnly" | "close">;
   writes: boolean;
   /** The VM's name, if the call concerns one. */
   vm?: string;
