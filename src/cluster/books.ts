@@ -1,7 +1,9 @@
 import * as z from "zod/mini";
 import { type RecordSet, recordSet } from "../identity/records.js";
 import type { Store } from "../identity/store.js";
-import { type Mark, markSchema } from "../model/mark.js";
+import type { Mark } from "../model/mark.js";
+import { formatOfMark } from "../model/mark-format.js";
+import { markSchema } from "../model/mark-schema.js";
 import type { FleetState, Reservation, VmRecord } from "../plan/world.js";
 
 const text = z.string();
@@ -66,15 +68,20 @@ export interface Books {
   values: RecordSet<string>;
 }
 
+const hasNewMark = ({ mark }: { mark: Mark }): boolean => formatOfMark(mark) > 1;
+
 export function openBooks(store: Store): Books {
   return {
     vms: (fleet) =>
-      recordSet(store, `fleets/vms/${fleet === undefined ? "" : `${encodeURIComponent(fleet)}/`}`, vmRecordSchema),
+      recordSet(store, `fleets/vms/${fleet === undefined ? "" : `${encodeURIComponent(fleet)}/`}`, vmRecordSchema, {
+        isLarge: fleet !== undefined,
+        needsFormat2: hasNewMark,
+      }),
     fleets: recordSet(store, "fleets/state/", fleetStateSchema),
     reservations: recordSet(store, "cluster/reservations/", z.array(reservationSchema)),
     cordons: recordSet(store, "cluster/cordons/", z.object({ by: z.optional(text) })),
     maintenance: (runId) => recordSet(store, `cluster/maintenance/${encodeURIComponent(runId)}/`, hostProgressSchema),
-    disowned: recordSet(store, "cluster/disowned/", markSchema),
+    disowned: recordSet(store, "cluster/disowned/", markSchema, { needsFormat2: (mark) => hasNewMark({ mark }) }),
     values: recordSet(store, "cluster/values/", text),
   };
 }

@@ -1,4 +1,6 @@
+import { systemClock } from "../base/clock.js";
 import { DroverError, isDroverError, messageOf, throwIfAborted } from "../base/errors.js";
+import { pause } from "../base/pause.js";
 import { retry } from "../base/retry.js";
 import { printable } from "../base/text.js";
 import { withDeadline } from "../base/wait.js";
@@ -70,6 +72,8 @@ export class Session {
     member?: Member,
   ): Promise<T> {
     const { clock, events } = this.runtime;
+    // On a virtual clock, a run must repeat exactly.
+    if (clock === systemClock) await pause();
     try {
       return await withDeadline(
         { clock, signal: this.signal, timeoutMs, what: `${name} to finish ${what}` },

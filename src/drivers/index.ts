@@ -13,7 +13,7 @@ export type {
   PendingChange,
   UnreadableMark,
 } from "../model/mark.js";
-export { decodeMark, encodeMark } from "../model/mark.js";
+export { decodeMark, encodeMark } from "../model/mark-format.js";
 export type * from "./capabilities.js";
 export { compareVm, type Difference, type DifferenceKind, diffVm, type Judgement } from "./diff.js";
 export type * from "./driver.js";

@@ -10,6 +10,6 @@ export type {
 } from "./pools/types.js";
 export { createRegistry } from "./registry.js";
 export type { Allocation, Registry, RegistryOptions } from "./registry-types.js";
-export type { Store, StoreEntry } from "./store.js";
+export type { KnownTags, Relisting, Store, StoreEntry } from "./store.js";
 export { fileStore } from "./stores/file.js";
 export { memoryStore } from "./stores/memory.js";

@@ -2,10 +2,13 @@ import type * as z from "zod/mini";
 import type { CallOptions } from "../base/call.js";
 import { DroverError, isDroverError } from "../base/errors.js";
 import { type Json, sameJson } from "../base/json.js";
+import { pause } from "../base/pause.js";
 import { check, parse } from "../base/schema.js";
 import { printable } from "../base/text.js";
 import { damaged, FORMAT, openFormat } from "./format.js";
 import type { Store, StoreEntry } from "./store.js";
+import { listBySummary, summarize } from "./summary.js";
+import { withDroppedFields } from "./unknown-fields.js";
 
 export interface Versioned<T> {
   value: T;
@@ -29,7 +32,19 @@ export interface RecordSet<T> {
   /** With `swap`, the two halves of `update`, for a change that spans records. */
   read(name: string, options?: CallOptions): Promise<Versioned<T> | undefined>;
   swap(name: string, version: string | undefined, next: T | undefined, options?: CallOptions): Promise<boolean>;
+  /** Makes later listings cheap, for a set that `isLarge`. */
+  summarize(options?: CallOptions): Promise<void>;
 }
+
+/** What sets some records apart from the usual ones. */
+export interface RecordTraits<T> {
+  /** Whether to list them by a summary. */
+  isLarge?: boolean;
+  /** Whether the first release would mishandle this value. It is then stored as format 2, which that release refuses. */
+  needsFormat2?: (value: T) => boolean;
+}
+
+const RECORDS_BETWEEN_PAUSES = 200;
 
 /** Each lost race is another runner's progress, so only a broken store comes near this. */
 export const MOST_RACES = 1000;
@@ -40,11 +55,18 @@ export function tooManyRaces(subject: string): DroverError {
 }
 
 /** A name is appended to `prefix` as it is, so a prefix ends in "/". */
-export function recordSet<T>(store: Store, prefix: string, schema: z.ZodMiniType<T>): RecordSet<T> {
+export function recordSet<T>(
+  store: Store,
+  prefix: string,
+  schema: z.ZodMiniType<T>,
+  traits: RecordTraits<T> = {},
+): RecordSet<T> {
+  const { isLarge, needsFormat2 } = traits;
+  const newest = needsFormat2 ? 2 : FORMAT;
   const subject = (key: string): string => `The record ${JSON.stringify(key)}`;
 
   function open({ key, value: stored }: StoreEntry): T {
-    const { value, problems } = check(schema, openFormat(stored, subject(key)).data, "data");
+    const { value, problems } = check(schema, openFormat(stored, subject(key), newest).data, "data");
     if (problems.length === 0) return value as T;
     const faults = problems.slice(0, 3).map(({ path, message }) => `${path} (${message})`);
     throw damaged(subject(key), `see ${faults.join(", ")}`);
@@ -55,11 +77,19 @@ export function recordSet<T>(store: Store, prefix: string, schema: z.ZodMiniType
     return entry && { value: open(entry), version: entry.version };
   }
 
-  async function swap(name: string, version: string | undefined, next: T | undefined, options?: CallOptions) {
-    const key = prefix + name;
+  /** Fields that a later release added to `earlier` are carried over, in the format that they came in. */
+  function seal(key: string, next: T, earlier?: { entry: StoreEntry; known: T }): Json {
     // What could not be read back must not be written.
-    if (next !== undefined) parse(schema, next, subject(key));
-    const stored = next === undefined ? undefined : { format: FORMAT, data: next as Json };
+    parse(schema, next, subject(key));
+    const format = needsFormat2?.(next) ? 2 : FORMAT;
+    if (!earlier) return { format, data: next as Json };
+    const { format: earlierFormat, data, ...envelope } = earlier.entry.value as Record<string, Json>;
+    if (sameJson(data, earlier.known) && sameJson(envelope, {})) return { format, data: next as Json };
+    const whole = withDroppedFields(next, data, earlier.known) as Json;
+    return { format: Math.max(format, Number(earlierFormat)), ...envelope, data: whole };
+  }
+
+  async function write(key: string, version: string | undefined, stored: Json | undefined, options?: CallOptions) {
     try {
       return await store.compareAndSwap(key, version, stored, options);
     } catch (error) {
@@ -76,21 +106,31 @@ export function recordSet<T>(store: Store, prefix: string, schema: z.ZodMiniType
 
   return {
     read,
-    swap,
+    swap: async (name, version, next, options) =>
+      write(prefix + name, version, next === undefined ? undefined : seal(prefix + name, next), options),
+    summarize: (options) => summarize(store, prefix, options),
     get: async (name, options) => (await read(name, options))?.value,
     async list(options) {
-      const entries = await store.list(prefix, options);
-      return new Map(entries.map((entry) => [entry.key.slice(prefix.length), open(entry)]));
+      const entries = await (isLarge ? listBySummary(store, prefix, options) : store.list(prefix, options));
+      const records = new Map<string, T>();
+      for (const entry of entries) {
+        records.set(entry.key.slice(prefix.length), open(entry));
+        if (records.size % RECORDS_BETWEEN_PAUSES === 0) await pause();
+      }
+      return records;
     },
     async update(name, change, options) {
+      const key = prefix + name;
       for (let race = 0; race < MOST_RACES; race++) {
-        const entry = await store.get(prefix + name, options);
-        // Opened twice, because `change` may edit its argument in place.
-        const next = change(entry && open(structuredClone(entry)));
-        const isUnchanged = entry ? next !== undefined && sameJson(open(entry), next) : next === undefined;
-        if (isUnchanged || (await swap(name, entry?.version, next, options))) return next;
+        const entry = await store.get(key, options);
+        const earlier = entry && { entry, known: open(entry) };
+        // A copy, because `change` may edit its argument in place.
+        const next = change(structuredClone(earlier?.known));
+        if (earlier ? next !== undefined && sameJson(earlier.known, next) : next === undefined) return next;
+        const stored = next === undefined ? undefined : seal(key, next, earlier);
+        if (await write(key, entry?.version, stored, options)) return next;
       }
-      throw tooManyRaces(subject(prefix + name));
+      throw tooManyRaces(subject(key));
     },
   };
 }

@@ -5,6 +5,7 @@ import type { Found } from "../drivers/observed.js";
 import type { PoolDescription } from "../identity/pools/types.js";
 import type { DesiredNic, DesiredVm } from "../model/desired.js";
 import type { Mark, MarkNic, MarkRules, NicSetting } from "../model/mark.js";
+import { withUnknownFields } from "../model/mark-format.js";
 import { type Claim, claimsOf } from "./world.js";
 
 export type Pools = ReadonlyMap<string, PoolDescription>;
@@ -171,5 +172,17 @@ export function wantVm(recipe: Recipe, allocated: readonly (string | undefined)[
     notes: have?.mark?.notes,
   };
   const { cpus, memoryMiB, hostDiskMiB, excluded, warnings, resolved } = recipe.resolution;
-  return { cpus, memoryMiB, hostDiskMiB, excluded, warnings, resolved, vm, id: recipe.id, host, nics, mark };
+  return {
+    cpus,
+    memoryMiB,
+    hostDiskMiB,
+    excluded,
+    warnings,
+    resolved,
+    vm,
+    id: recipe.id,
+    host,
+    nics,
+    mark: withUnknownFields(mark, previous),
+  };
 }

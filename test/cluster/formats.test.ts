@@ -55,11 +55,31 @@ it("a fleet applied by version 1 has no changes, and its saved plan still runs",
 });
 
 it.each([
-  ["newer-format", { format: 2, data: {} }],
+  ["newer-format", { format: 3, data: {} }],
   ["damaged-data", { format: 1, data: { keys: 3 } }],
 ])("a record that gives %s is named and left as it is", async (code, value) => {
   const key = Object.keys(saved.store).find((it) => it.startsWith("fleets/vms/"))!;
   const { cluster, store } = await restore({ ...saved.store, [key]: value });
   expect(await failure(cluster.apply(saved.nextFleet))).toMatchObject({ code, message: expect.stringContaining(key) });
   expect((await store.get(key))?.value).toEqual(value);
+});
+
+it("fields of a later release survive an apply that changes the VM, in its mark and in its record", async () => {
+  const { cluster, store, lab, clock } = await restore();
+  const driving = { clock, beforeWrite() {} } as never;
+  const web = async () => (await lab.observe(driving)).found.find(({ name }) => name === "web-1")!;
+  const found = await web();
+  await lab.writeMark(
+    found,
+    { ...found.mark, colour: "red", rules: { ...found.mark!.rules, zone: "a" } } as never,
+    driving,
+  );
+  const key = `fleets/vms/${saved.fleet.name}/${found.mark!.uid}`;
+  const { version, value } = (await store.get(key))! as { version: string; value: { data: object } };
+  await store.compareAndSwap(key, version, { format: 2, signed: "x", data: { ...value.data, rack: 7 } });
+
+  await cluster.apply(saved.nextFleet);
+  expect(await web()).toMatchObject({ cpus: 2, mark: { colour: "red", rules: { zone: "a" } } });
+  const data = { cpus: 2, rack: 7, mark: { colour: "red" } };
+  expect((await store.get(key))?.value).toMatchObject({ format: 2, signed: "x", data });
 });

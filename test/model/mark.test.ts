@@ -44,3 +44,44 @@ it("a damaged mark gives a valid mark or a coded error, and never throws", () =>
     seeded,
   );
 });
+
+const plain: Mark = {
+  fleet: "f",
+  key: "k",
+  uid: "11111111-1111-4111-8111-111111111111",
+  generation: 1,
+  store: "s",
+  nics: [{ mac: "02:00:00:00:00:01", applied: ["vlan"] }],
+  disks: [{ name: "data", keep: true }],
+  digests: {},
+  rules: {},
+};
+const rewritten = (text: string) => JSON.parse(encodeMark((decodeMark(text) as { mark: Mark }).mark));
+
+it.each([1, 2])("fields of a later release survive a rewrite, in format %i that they came in", (drover) => {
+  const later = {
+    drover,
+    ...plain,
+    colour: "red",
+    rules: { zone: "a" },
+    nics: [{ mac: "m", queues: 4 }],
+    disks: [{ name: "data", keep: true, tier: "ssd" }],
+    pending: { action: "update", since: 5 },
+  };
+  expect(rewritten(JSON.stringify(later))).toEqual(later);
+});
+
+it("a mark is format 2 exactly while the first release would lose something of it", () => {
+  const formatOf = (changes: object) => JSON.parse(encodeMark({ ...plain, ...changes })).drover;
+  expect(formatOf({ pending: { action: "migrate", from: "a", to: "b" }, rules: { failover: undefined } })).toBe(1);
+  expect(formatOf({ rules: { failover: true } })).toBe(2);
+  expect(formatOf({ nics: [{ mac: "m", ipv6: { address: "2001:db8::5" } }] })).toBe(2);
+
+  const { mark } = decodeMark(encodeMark({ ...plain, rules: { failover: true } })) as { mark: Mark };
+  expect(JSON.parse(encodeMark({ ...mark, rules: {} })).drover).toBe(1);
+});
+
+it("unfinished work of an unknown kind asks for an upgrade, not a repair", () => {
+  const text = encodeMark({ ...plain, pending: { action: "teleport" as never } });
+  expect(decodeMark(text)).toMatchObject({ unreadableMark: { error: { code: "newer-format" }, fleet: "f", key: "k" } });
+});

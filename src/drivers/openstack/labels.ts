@@ -1,4 +1,5 @@
-import { decodeMark, encodeMark, type Mark } from "../../model/mark.js";
+import type { Mark } from "../../model/mark.js";
+import { decodeMark, encodeMark } from "../../model/mark-format.js";
 import type { Found } from "../observed.js";
 import type { Port, Volume } from "./api/wire.js";
 

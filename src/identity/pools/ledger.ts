@@ -55,7 +55,9 @@ export class Ledger {
     const prefix = `pools/${pool.replace(/[%/]/g, encodeURIComponent)}/`;
     const text = z.nullable(z.string());
     this.intents = recordSet(store, `${prefix}keys/`, z.object({ value: z.string(), over: text }));
-    this.claims = recordSet(store, `${prefix}values/`, z.object({ key: text, releasing: z.optional(z.boolean()) }));
+    this.claims = recordSet(store, `${prefix}values/`, z.object({ key: text, releasing: z.optional(z.boolean()) }), {
+      isLarge: true,
+    });
   }
 
   async holding(key: string, options: CallOptions): Promise<Holding | undefined> {
@@ -73,6 +75,11 @@ export class Ledger {
     const holders = new Map<string, string>();
     for (const [value, { key }] of await this.claims.list(options)) if (key !== null) holders.set(value, key);
     return holders;
+  }
+
+  /** Makes later calls of `holders` cheap. */
+  summarize(options: CallOptions): Promise<void> {
+    return this.claims.summarize(options);
   }
 
   /** The value that `key` has. If it has none, what `search` proposes is tried until a value is won. */

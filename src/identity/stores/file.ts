@@ -1,4 +1,4 @@
-import { readFile, readFileSync } from "node:fs";
+import { readFile, readFileSync, statSync } from "node:fs";
 import { mkdir, readdir, rm, stat } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { systemClock } from "../../base/clock.js";
@@ -6,7 +6,8 @@ import { mapLimited } from "../../base/concurrency.js";
 import { asDiskWork } from "../../base/disk-work.js";
 import { DroverError, isDroverError, messageOf, throwIfAborted, ValidationError } from "../../base/errors.js";
 import type { Json } from "../../base/json.js";
-import { byKey, type Store, type StoreEntry } from "../store.js";
+import { pause } from "../../base/pause.js";
+import { byKey, type KnownTags, type Relisting, type Store, type StoreEntry } from "../store.js";
 import { folderOf, isDocumentPath, newVersion, pathOf, readDocument, toEntry, writeDocument } from "./document.js";
 import { codeOf, commit } from "./file-commit.js";
 import { folderSyncer, writeSynced } from "./file-sync.js";
@@ -14,6 +15,10 @@ import { type Lanes, lanes } from "./lanes.js";
 
 const FILES_AT_ONCE = 32;
 const MOST_ATTEMPTS = 50;
+const TAGS_BETWEEN_PAUSES = 500;
+// How coarse a file's times are: a tick of the kernel, or on some file systems whole seconds.
+const FINE_TICK_MS = 20;
+const COARSE_TICK_MS = 2000;
 const LEFTOVER_AGE_MS = 3_600_000;
 
 function ignoreMissing(error: unknown): undefined {
@@ -35,6 +40,14 @@ class Folder {
     return new Promise<Buffer>((found, failed) => {
       readFile(join(this.root, path), (error, bytes) => (error ? failed(error) : found(bytes)));
     }).then((bytes) => this.open(path, bytes), ignoreMissing);
+  }
+
+  /** None while the file is so new that its successor could get the same inode, size and time. */
+  tagOf(path: string): string | undefined {
+    const now = Date.now();
+    const facts = statSync(`${this.root}/${path}`, { throwIfNoEntry: false });
+    if (!facts || now - facts.ctimeMs < (facts.ctimeMs % 1000 === 0 ? COARSE_TICK_MS : FINE_TICK_MS)) return undefined;
+    return `${facts.ino} ${facts.size} ${facts.ctimeMs} ${path.slice(path.lastIndexOf("/") + 1)}`;
   }
 
   async pathsUnder(folder: string): Promise<string[]> {
@@ -130,14 +143,36 @@ export function fileStore(directory: string): Store {
     throw new DroverError("store-failed", `The store in ${root} failed: ${messageOf(cause)}. ${advice}`, { cause });
   }
 
+  const pathsOf = (prefix: string, signal?: AbortSignal): Promise<string[]> =>
+    inLane(prefix, signal, () => folder.pathsUnder(folderOf(prefix)));
+
+  async function readAll(prefix: string, paths: string[], signal?: AbortSignal): Promise<(StoreEntry | undefined)[]> {
+    const entries = await mapLimited(paths, FILES_AT_ONCE, (path) => inLane(prefix, signal, () => folder.read(path)));
+    return entries.map((entry) => (entry?.key.startsWith(prefix) ? entry : undefined));
+  }
+
+  async function list(prefix: string, signal?: AbortSignal): Promise<StoreEntry[]> {
+    const entries = await readAll(prefix, await pathsOf(prefix, signal), signal);
+    return entries.flatMap((entry) => entry ?? []).sort(byKey);
+  }
+
+  async function relist(prefix: string, known: KnownTags, signal?: AbortSignal): Promise<Relisting> {
+    const unchanged: string[] = [];
+    const changed = new Map<string, string | undefined>();
+    for (const [index, path] of (await pathsOf(prefix, signal)).entries()) {
+      const tag = folder.tagOf(path);
+      if (tag !== undefined && known.has(tag)) unchanged.push(tag);
+      else changed.set(path, tag);
+      if ((index + 1) % TAGS_BETWEEN_PAUSES === 0) await pause();
+    }
+    const entries = await readAll(prefix, [...changed.keys()], signal);
+    return { unchanged, read: [...changed.values()].map((tag, index) => ({ tag, entry: entries[index] })) };
+  }
+
   return {
     get: (key, { signal } = {}) => inLane(key, signal, () => folder.read(pathOf(key))).catch(explain),
-    async list(prefix, { signal } = {}) {
-      const paths = await inLane(prefix, signal, () => folder.pathsUnder(folderOf(prefix))).catch(explain);
-      const read = (path: string): Promise<StoreEntry | undefined> => inLane(prefix, signal, () => folder.read(path));
-      const entries = await mapLimited(paths, FILES_AT_ONCE, read).catch(explain);
-      return entries.flatMap((entry) => (entry?.key.startsWith(prefix) ? [entry] : [])).sort(byKey);
-    },
+    list: (prefix, { signal } = {}) => list(prefix, signal).catch(explain),
+    relist: (prefix, known, { signal } = {}) => relist(prefix, known, signal).catch(explain),
     compareAndSwap: (key, expected, value, { signal } = {}) =>
       inLane(key, signal, () => folder.swap(key, expected, value, signal)).catch(explain),
   };

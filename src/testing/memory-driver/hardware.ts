@@ -3,7 +3,7 @@ import { DroverError } from "../../base/errors.js";
 import { suggest } from "../../base/text.js";
 import { parseDuration, parseSize } from "../../base/units.js";
 import type { Found, FoundDisk, FoundHost, FoundNic } from "../../drivers/observed.js";
-import { decodeMark } from "../../model/mark.js";
+import { decodeMark } from "../../model/mark-format.js";
 import type { MemoryDriverOptions, TrueVm } from "./types.js";
 
 /** What a revert returns to. */

@@ -5,7 +5,8 @@ import { compareVm, type Difference, diffVm, type Judgement } from "../../driver
 import type { Driver, DriverContext, Wanted } from "../../drivers/driver.js";
 import type { Found, Sighting } from "../../drivers/observed.js";
 import { assertOwned } from "../../drivers/ownership.js";
-import { encodeMark, type Mark } from "../../model/mark.js";
+import type { Mark } from "../../model/mark.js";
+import { encodeMark } from "../../model/mark-format.js";
 import { blankMachine, buildOf, disksOf, IMAGE_SIZE_MIB } from "./build.js";
 import type { Hardware, Machine } from "./hardware.js";
 import type { DriverCall } from "./types.js";

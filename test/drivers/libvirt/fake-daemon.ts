@@ -19,7 +19,8 @@ import {
 } from "../../../src/drivers/libvirt/rpc/packet.js";
 import { CALL, type DomainRef, type Procedure } from "../../../src/drivers/libvirt/rpc/procedures.js";
 import { type Codec, Reader } from "../../../src/drivers/libvirt/rpc/xdr.js";
-import { encodeMark, type Mark } from "../../../src/model/mark.js";
+import type { Mark } from "../../../src/model/mark.js";
+import { encodeMark } from "../../../src/model/mark-format.js";
 
 type Calls = typeof CALL;
 type Handlers = {

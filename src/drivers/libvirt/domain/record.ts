@@ -1,6 +1,7 @@
 import * as z from "zod/mini";
 import { DroverError } from "../../../base/errors.js";
-import { decodeMark, encodeMark, type Mark, type UnreadableMark } from "../../../model/mark.js";
+import type { Mark, UnreadableMark } from "../../../model/mark.js";
+import { decodeMark, encodeMark } from "../../../model/mark-format.js";
 import { childOf, childrenOf, element, ensureChild, removeChildren, textOf, type XmlElement } from "../xml.js";
 
 export const NAMESPACE = "urn:drover:vm";

@@ -1,6 +1,6 @@
 import { sameJson } from "../../../base/json.js";
 import { type Downtime, worstDowntime } from "../../../model/change.js";
-import { encodeMark } from "../../../model/mark.js";
+import { encodeMark } from "../../../model/mark-format.js";
 import { compareVm, type Difference, diffVm, type Judgement } from "../../diff.js";
 import type { Diff, Refusal, Wanted } from "../../driver.js";
 import { canHotplug, hasCloudInitDrive, parseProperties } from "../read/config.js";

@@ -1,5 +1,6 @@
 import { DroverError } from "../../../base/errors.js";
-import { decodeMark, encodeMark, type Mark, type UnreadableMark } from "../../../model/mark.js";
+import type { Mark, UnreadableMark } from "../../../model/mark.js";
+import { decodeMark, encodeMark } from "../../../model/mark-format.js";
 
 /** A VM's description, taken apart. */
 export interface Description {

@@ -1,0 +1,76 @@
+import * as z from "zod/mini";
+import type { CallOptions } from "../base/call.js";
+import { isDroverError } from "../base/errors.js";
+import { type Json, sameJson } from "../base/json.js";
+import { pause } from "../base/pause.js";
+import { byKey, type Store, type StoreEntry } from "./store.js";
+
+/** Below this many entries, or this many changes, a summary saves too few reads to be worth its writes. */
+export const FEW_ENTRIES = 16;
+const ENTRIES_A_PAGE = 500;
+
+/** A copy of what a tag stands for. `null` is the marker of a deleted key. */
+type Copy = [tag: string, entry: StoreEntry | null];
+
+const pageSchema = z.array(
+  z.tuple([z.string(), z.nullable(z.object({ key: z.string(), version: z.string(), value: z.custom<Json>() }))]),
+);
+
+const pagesOf = (prefix: string): string => `summaries/${encodeURIComponent(prefix)}/`;
+
+/** A page is one text, so that stores do not indent it. A damaged page only costs the reads that it would have saved. */
+function openPage({ value }: StoreEntry): Copy[] {
+  try {
+    return z.parse(pageSchema, JSON.parse(String(value)));
+  } catch {
+    return [];
+  }
+}
+
+function readPages(store: Store, prefix: string, options?: CallOptions): Promise<StoreEntry[]> {
+  return store.list(pagesOf(prefix), options).catch((error: unknown) => {
+    if (isDroverError(error, "damaged-data")) return [];
+    throw error;
+  });
+}
+
+async function relist(store: Store, prefix: string, pages: StoreEntry[], options?: CallOptions) {
+  const known = new Map<string, StoreEntry | null>();
+  for (const page of pages) {
+    if (known.size > 0) await pause();
+    for (const [tag, entry] of openPage(page)) known.set(tag, entry);
+  }
+  const { unchanged = [], read = [] } = (await store.relist?.(prefix, known, options)) ?? {};
+  const kept = unchanged.map((tag): Copy => [tag, known.get(tag) ?? null]);
+  return { kept, read, changes: Math.max(read.length, known.size - kept.length) };
+}
+
+/**
+ * What `store.list` gives, with few reads where there is a summary. A summary holds copies of entries under their
+ * tags, and a copy counts only while the store still lists its tag. So it is never out of date, whoever writes.
+ */
+export async function listBySummary(store: Store, prefix: string, options?: CallOptions): Promise<StoreEntry[]> {
+  const pages = store.relist ? await readPages(store, prefix, options) : [];
+  if (pages.length === 0) return store.list(prefix, options);
+  const { kept, read } = await relist(store, prefix, pages, options);
+  return [...kept.flatMap(([, entry]) => entry ?? []), ...read.flatMap(({ entry }) => entry ?? [])].sort(byKey);
+}
+
+/** Writes the summary anew if many entries have changed, and removes it if few are left. */
+export async function summarize(store: Store, prefix: string, options?: CallOptions): Promise<void> {
+  if (!store.relist) return;
+  const pages = await readPages(store, prefix, options);
+  const { kept, read, changes } = await relist(store, prefix, pages, options);
+  const copies = [...kept, ...read.flatMap(({ tag, entry }): Copy[] => (tag ? [[tag, entry ?? null]] : []))];
+  const sample = copies.find(([, entry]) => entry)?.[1];
+  if (sample && changes < FEW_ENTRIES) return;
+  // A store that wraps another to change its keys or values may pass `relist` through unchanged.
+  const isFaithful = sample && sameJson(sample, await store.get(sample.key, options));
+  const stale = new Map(pages.map(({ key, version }) => [key, version]));
+  for (let at = 0; isFaithful && copies.length >= FEW_ENTRIES && at < copies.length; at += ENTRIES_A_PAGE) {
+    const key = pagesOf(prefix) + at / ENTRIES_A_PAGE;
+    await store.compareAndSwap(key, stale.get(key), JSON.stringify(copies.slice(at, at + ENTRIES_A_PAGE)), options);
+    stale.delete(key);
+  }
+  for (const [key, version] of stale) await store.compareAndSwap(key, version, undefined, options);
+}
