@@ -1,8 +1,9 @@
 import { type Problem, ValidationError } from "../base/errors.js";
 import type { Json } from "../base/json.js";
+import { printable } from "../base/text.js";
 import type { Vm } from "../model/vm.js";
 
-/** An inventory in the shape that Ansible reads from a `.json` or `.yaml` file. */
+/** An inventory in the shape that Ansible reads. Write it as JSON: in YAML, Ansible would run tags that look like templates. */
 export interface AnsibleInventory {
   all: {
     hosts: Record<string, Record<string, Json>>;
@@ -10,8 +11,38 @@ export interface AnsibleInventory {
   };
 }
 
-// Ansible wants group names that are identifiers.
-const groupName = (kind: string, name: string): string => `${kind}_${name.replace(/\W/g, "_")}`;
+// Ansible wants group names that are identifiers. Each spelling tells more names apart than the one before.
+const SPELLINGS: ((name: string) => string)[] = [
+  (name) => name.replace(/\W/g, "_"),
+  (name) => name.replace(/[^\p{L}\p{N}_]/gu, "_"),
+  (name) => name.replace(/[^\p{L}\p{N}_]/gu, (character) => `_${character.codePointAt(0)?.toString(16)}_`),
+];
+
+/** Gives each name the plainest spelling that it has to itself. A name that needs no change keeps its own. */
+function spellApart(names: readonly string[]): Map<string, string> {
+  const spelled = new Map<string, string>();
+  const taken = new Set<string>();
+  for (const spell of SPELLINGS) {
+    const uses = countOf(names.map(spell));
+    for (const name of names.filter((it) => !spelled.has(it))) {
+      const spelling = spell(name);
+      if (taken.has(spelling) || (uses.get(spelling) !== 1 && spelling !== name)) continue;
+      spelled.set(name, spelling);
+      taken.add(spelling);
+    }
+  }
+  const problems = names
+    .filter((name) => !spelled.has(name))
+    .map((name) => ({ path: printable(name), message: "Ansible would read this as another group. Rename one." }));
+  if (problems.length > 0) throw new ValidationError("The list of VMs", problems);
+  return spelled;
+}
+
+function countOf(names: readonly string[]): Map<string, number> {
+  const counts = new Map<string, number>();
+  for (const name of names) counts.set(name, (counts.get(name) ?? 0) + 1);
+  return counts;
+}
 
 // Ansible runs what looks like a template, and anyone with access to the platform can set a tag.
 const literal = (text: string | null): Json =>
@@ -19,11 +50,11 @@ const literal = (text: string | null): Json =>
 
 function groupsOf({ fleet, group, host, state, tags }: Vm): string[] {
   return [
-    groupName("fleet", fleet),
-    ...(group === null ? [] : [groupName("group", group)]),
-    ...(host === null ? [] : [groupName("host", host)]),
-    groupName("state", state),
-    ...tags.map((tag) => groupName("tag", tag)),
+    `fleet_${fleet}`,
+    ...(group === null ? [] : [`group_${group}`]),
+    ...(host === null ? [] : [`host_${host}`]),
+    `state_${state}`,
+    ...tags.map((tag) => `tag_${tag}`),
   ];
 }
 
@@ -51,8 +82,7 @@ const hostName = (name: string): string => name.replace(/[^\p{L}\p{N}._-]/gu, "_
  * fleets share a name, in the groups `fleet_*`, `group_*`, `host_*`, `state_*` and `tag_*`.
  */
 export function toAnsibleInventory(vms: readonly Vm[]): AnsibleInventory {
-  const uses = new Map<string, number>();
-  for (const { name } of vms) uses.set(hostName(name), (uses.get(hostName(name)) ?? 0) + 1);
+  const uses = countOf(vms.map(({ name }) => hostName(name)));
   const hosts = new Map<string, Record<string, Json>>();
   const groups = new Map<string, [string, Record<string, never>][]>();
   const problems: Problem[] = [];
@@ -68,6 +98,9 @@ export function toAnsibleInventory(vms: readonly Vm[]): AnsibleInventory {
     }
   }
   if (problems.length > 0) throw new ValidationError("The list of VMs", problems);
-  const children = [...groups].map(([group, members]) => [group, { hosts: Object.fromEntries(members) }] as const);
+  const spelled = spellApart([...groups.keys()]);
+  const children = [...groups].map(
+    ([group, members]) => [spelled.get(group), { hosts: Object.fromEntries(members) }] as const,
+  );
   return { all: { hosts: Object.fromEntries(hosts), children: Object.fromEntries(children) } };
 }
