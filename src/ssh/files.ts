@@ -1,14 +1,8 @@
 import { appendFile, mkdir, readFile } from "node:fs/promises";
 import { homedir, userInfo } from "node:os";
 import { dirname, join } from "node:path";
+import { decodeText } from "../base/decode.js";
 import { DroverError, messageOf } from "../base/errors.js";
-
-/** Decodes a text file as an editor on any system may have saved it. */
-export function decodeText(bytes: Buffer): string {
-  const mark = bytes.length < 2 ? 0 : bytes.readUInt16BE(0);
-  const encoding = mark === 0xfffe ? "utf-16le" : mark === 0xfeff ? "utf-16be" : "utf-8";
-  return new TextDecoder(encoding).decode(bytes).replace(/\r+\n?/g, "\n");
-}
 
 const ABSENT = new Set(["ENOENT", "ENOTDIR", "EISDIR"]);
 

@@ -1,4 +1,5 @@
 import { readFile, stat } from "node:fs/promises";
+import { decodeText } from "../../base/decode.js";
 import { messageOf, type Problem } from "../../base/errors.js";
 import { isPlainObject } from "../../base/json.js";
 import { joinPath } from "../../base/schema.js";
@@ -17,18 +18,19 @@ const DEEPEST_OPTION = 32;
 async function readSecretFile(path: string): Promise<string> {
   const entry = await stat(path);
   // Reading a pipe or a device might never end.
-  if (!entry.isFile() || entry.size > LARGEST_SECRET) throw new Error("it is not a regular file of at most 1MiB");
-  const bytes = await readFile(path);
-  const text = new TextDecoder(bytes[0] === 0xff ? "utf-16le" : "utf-8").decode(bytes);
-  // `echo` ends a token with a newline that is no part of it. A key or a certificate keeps its own.
-  return text.replace(/^([^\r\n]*)[\r\n]+$/, "$1");
+  if (!entry.isFile() || entry.size > LARGEST_SECRET) throw new Error("it is not a regular file of at most 1MiB.");
+  const text = decodeText(await readFile(path), (fault, line) => {
+    throw new Error(`line ${line} ${fault}`);
+  });
+  // The newline and spaces that `echo` puts around a token are no part of it. A key or a certificate keeps its own.
+  return text.trim().includes("\n") ? text : text.trim();
 }
 
 async function readSecret(kind: string, name: string, sources: SecretSources): Promise<string> {
   const { env = process.env, config } = sources;
   if (kind === "file") {
     const text = await readSecretFile(name).catch((error: unknown) => {
-      throw new Error(`The file ${name} cannot be read: ${messageOf(error)}.`);
+      throw new Error(`The file ${name} cannot be read: ${messageOf(error)}`);
     });
     if (text) return text;
     throw new Error(`The file ${name} is empty.`);

@@ -82,6 +82,26 @@ describe("secrets", () => {
     });
   });
 
+  const utf16 = (text: string): Buffer => Buffer.from(text, "utf16le");
+
+  it.each([
+    ["UTF-8 with a mark and CRLF", "\uFEFFtökën\r\n"],
+    ["UTF-16BE", utf16("\uFEFFtökën\r\n").swap16()],
+    ["UTF-16 without a mark", utf16("tökën")],
+    ["the space that cmd's echo adds", "tökën \r\n"],
+    ["blank lines around it", "\n tökën\n  \n"],
+  ])("are read from a file with %s", async (_, token) => {
+    expect(await resolveSecrets({ file: join(folderWith({ token }), "token") }, {}, [])).toBe("tökën");
+  });
+
+  it.each([
+    ["Latin-1", Buffer.from("tökën", "latin1")],
+    ["UTF-32", Buffer.from("fffe000074000000", "hex")],
+  ])("are refused by the file's name if it is %s", async (_, token) => {
+    const drivers = [{ type: "proxmox", token: { file: join(folderWith({ token }), "token") } }];
+    await expect(openCluster({ drivers, store: { type: "memory" } })).rejects.toThrow(/token cannot be read.*as UTF-8/);
+  });
+
   it("that are missing or empty are all named", async () => {
     const folder = folderWith({ empty: "\n" });
     const keys = [{ env: "UNSET" }, { env: "EMPTY" }, { file: join(folder, "gone") }, { file: join(folder, "empty") }];

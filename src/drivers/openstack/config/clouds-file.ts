@@ -1,6 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { parseAllDocuments } from "yaml";
+import { decodeText } from "../../../base/decode.js";
 import { DroverError, messageOf } from "../../../base/errors.js";
 import { isPlainObject } from "../../../base/json.js";
 import { merge } from "../../../base/merge.js";
@@ -31,20 +32,9 @@ const section = (value: unknown): Record<string, unknown> => (isPlainObject(valu
 
 export const expandHome = (path: string, home: string): string => path.replace(/^~(?=$|[\\/])/, () => home);
 
-function decode(bytes: Buffer, path: string): string {
-  const [first, second] = bytes;
-  const isLittle = (first === 0xff && second === 0xfe) || second === 0;
-  const isBig = (first === 0xfe && second === 0xff) || first === 0;
-  try {
-    return new TextDecoder(isLittle ? "utf-16le" : isBig ? "utf-16be" : "utf-8", { fatal: true }).decode(bytes);
-  } catch {
-    throw invalid(`${path} is not UTF-8 text. Save it as UTF-8.`);
-  }
-}
-
 function parseFile(text: string, path: string): Record<string, unknown> {
   // Failsafe, so that a password such as 007 or 1e3 stays as it was typed.
-  const documents = parseAllDocuments(text.replace(/\r\n?/g, "\n"), {
+  const documents = parseAllDocuments(text, {
     schema: "failsafe",
     merge: true,
     logLevel: "silent",
@@ -73,7 +63,11 @@ async function readFirst(paths: readonly string[], required: boolean): Promise<C
       if (!required && (error.code === "ENOENT" || error.code === "ENOTDIR")) return undefined;
       throw new DroverError("invalid-input", `Cannot read ${path} (${messageOf(error)}).`, { cause: error });
     });
-    if (bytes) return { path, data: parseFile(decode(bytes, path), path) };
+    if (!bytes) continue;
+    const text = decodeText(bytes, (fault, line) => {
+      throw invalid(`Line ${line} of ${path} ${fault}`);
+    });
+    return { path, data: parseFile(text, path) };
   }
   return undefined;
 }
