@@ -3,6 +3,7 @@ import { DroverError } from "../base/errors.js";
 import { type Duration, parseDuration } from "../base/units.js";
 import type { Driver, DriverContext } from "../drivers/driver.js";
 import type { Store } from "../identity/store.js";
+import { type Call, wrapCapabilities } from "./capability-calls.js";
 
 /** What a runner reaches the world through. The options of `createCluster` fit. */
 export interface RunnerParts {
@@ -13,7 +14,7 @@ export interface RunnerParts {
 
 /** A stand-in for a process, which can be killed or frozen. */
 export interface CrashableRunner<Options> {
-  /** The options that were given, with drivers, store and clock that stop with this runner. */
+  /** The options that were given, with drivers, store, clock and `fence` that stop with this runner. */
   readonly options: Options & { clock: Clock };
   /** Makes a function of your own, such as a hook, stop with this runner. */
   guard<Args extends unknown[], Result>(work: (...args: Args) => Result): (...args: Args) => Promise<Awaited<Result>>;
@@ -32,7 +33,7 @@ const DRIVER_CALLS = [
 ];
 const STORE_CALLS = ["get", "list", "compareAndSwap", "close"];
 
-type Call = (...args: unknown[]) => unknown;
+const isContext = (value: unknown): value is DriverContext => typeof Object(value).beforeWrite === "function";
 
 function withCalls<Part extends object>(part: Part, names: string[], wrap: (call: Call) => Call): Part {
   const wrapped = Object.create(part) as Record<string, unknown>;
@@ -52,6 +53,7 @@ export function crashableRunner<Options extends RunnerParts>(
   onPoint: (point: number) => void = () => {},
 ): CrashableRunner<Options> {
   const { drivers, store, clock: outer = systemClock } = options;
+  const { fence } = options as { fence?: unknown };
   const timers = new Set<() => void>();
   const held: (() => void)[] = [];
   let [isCrashed, pauses, points] = [false, 0, 0];
@@ -104,16 +106,19 @@ export function crashableRunner<Options extends RunnerParts>(
       context.beforeWrite();
     },
   });
-  // Every call of a driver but `close` ends with its context.
-  const guardDriver = (call: Call): Call =>
-    guard((...args: unknown[]) =>
-      args.length > 0 ? call(...args.slice(0, -1), guardStages(args.at(-1) as DriverContext)) : call(),
-    );
+  const guardCall = (call: Call): Call =>
+    guard((...args: unknown[]) => call(...args.map((arg) => (isContext(arg) ? guardStages(arg) : arg))));
+
+  function guardDriver(driver: Driver): Driver {
+    const value = driver.capabilities && wrapCapabilities(driver.capabilities, guardCall);
+    return Object.defineProperty(withCalls(driver, DRIVER_CALLS, guardCall), "capabilities", { value });
+  }
 
   return {
     options: {
       ...options,
-      ...(drivers && { drivers: drivers.map((driver) => withCalls(driver, DRIVER_CALLS, guardDriver)) }),
+      ...(drivers && { drivers: drivers.map(guardDriver) }),
+      ...(typeof fence === "function" && { fence: guard(fence as Call) }),
       ...(store && { store: withCalls(store, STORE_CALLS, guard) }),
       clock,
     },

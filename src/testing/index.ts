@@ -1,3 +1,4 @@
+export type { CapabilityCall } from "./capability-calls.js";
 export type { ConformanceCheck } from "./conformance-check.js";
 export { type CrashableRunner, crashableRunner, type RunnerParts } from "./crash.js";
 export { type DriverConformanceOptions, driverConformance, type WitnessedVm } from "./driver-conformance.js";
@@ -8,6 +9,7 @@ export type {
   Interceptor,
   MemoryDriver,
   MemoryDriverOptions,
+  MemoryLab,
   TrueVm,
 } from "./memory-driver/types.js";
 export { storeConformance } from "./store-conformance.js";

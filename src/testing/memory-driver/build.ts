@@ -1,4 +1,4 @@
-import type { Wanted } from "../../drivers/driver.js";
+import type { Wanted, WantedNic } from "../../drivers/driver.js";
 import type { FoundDisk, FoundNic } from "../../drivers/observed.js";
 import type { Build, Hardware, Machine } from "./hardware.js";
 
@@ -14,14 +14,14 @@ export function newMac(hardware: Hardware): string {
   return `52:54:00${hardware.nextSerial().toString(16).padStart(6, "0").replace(/../g, ":$&")}`;
 }
 
-export function nicOf(
-  hardware: Hardware,
-  { address, ...nic }: Omit<FoundNic, "addresses"> & { address?: string },
-  had?: FoundNic,
-): FoundNic {
-  const lease = had?.addresses.filter((it) => it.startsWith("198.1")) ?? [];
-  const addresses = address ? [address] : lease.length > 0 ? lease : [leaseAddress(hardware)];
-  return { network: nic.network, mac: nic.mac, vlan: nic.vlan, mtu: nic.mtu ?? had?.mtu, addresses };
+export const isLease = (address: string): boolean => /^198\.1[89]\./.test(address);
+
+/** An interface has one address, and perhaps a static IPv6 one after it. */
+export function nicOf(hardware: Hardware, { network, mac, vlan, ...nic }: WantedNic, had?: FoundNic): FoundNic {
+  const address = nic.address ?? had?.addresses.find(isLease) ?? leaseAddress(hardware);
+  const ipv6 = nic.ipv6?.address ?? (nic.unset?.includes("ipv6") ? undefined : had?.addresses[1]);
+  const mtu = nic.mtu ?? (nic.unset?.includes("mtu") ? undefined : had?.mtu);
+  return { network, mac, vlan, mtu, addresses: ipv6 ? [address, ipv6] : [address] };
 }
 
 /** The build that `want` asks for. A machine keeps its root disk unless `isReimaged`. */
@@ -47,6 +47,7 @@ export function buildOf(
     nics: nics
       ? [...nics.map((nic, index) => nicOf(hardware, nic, had?.nics[index])), ...handAdded]
       : (had?.nics ?? []),
+    snapshots: isReimaged ? undefined : had?.snapshots,
   };
 }
 

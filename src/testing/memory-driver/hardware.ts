@@ -2,6 +2,7 @@ import type { Clock } from "../../base/clock.js";
 import { DroverError } from "../../base/errors.js";
 import { suggest } from "../../base/text.js";
 import { parseDuration, parseSize } from "../../base/units.js";
+import type { FoundSnapshot } from "../../drivers/capabilities.js";
 import type { Found, FoundDisk, FoundHost, FoundNic } from "../../drivers/observed.js";
 import { decodeMark } from "../../model/mark-format.js";
 import type { MemoryDriverOptions, TrueVm } from "./types.js";
@@ -14,7 +15,19 @@ export interface Build {
   image: string | null;
   root: { id: string; sizeMiB: number };
   nics: FoundNic[];
+  /** They hang on the root disk, and go with it. */
+  snapshots?: Snapshot[] | undefined;
 }
+
+export interface Snapshot extends FoundSnapshot {
+  build: Pick<Build, "cpus" | "memoryMiB" | "flavor" | "root">;
+  disks: FoundDisk[];
+  /** By the disk's id. */
+  contents: Record<string, string>;
+}
+
+/** The `detail` of a find, for a VM that has snapshots. */
+export type Detail = { snapshots: string[] } | undefined;
 
 export interface Machine {
   id: string;
@@ -39,15 +52,35 @@ export interface Machine {
   isMigrating?: boolean;
   migratedAway?: boolean;
   mobility?: "live" | "cold" | { never: string };
+  /** Where its root disk is, and its data disks unless `diskStorage` says otherwise. */
+  storage?: string | undefined;
+  diskStorage?: Record<string, string>;
+  holds?: string[] | undefined;
+  lacksAgent?: boolean;
+  isFrozen?: boolean;
+  /** A failover has defined the VM on another host. Nothing on this host says so. */
+  isSuperseded?: boolean;
+  /** Its host at the driver's last write, which is what a copy of the definition on shared storage says. */
+  writtenOn?: string;
 }
 
 const FIRST_ID = 100;
+
+export const isStale = ({ migratedAway, isSuperseded }: Machine): boolean => Boolean(migratedAway || isSuperseded);
+
+const snapshotNames = ({ snapshots }: Build): Detail =>
+  snapshots?.length ? { snapshots: snapshots.map(({ name }) => name) } : undefined;
 
 /** The hosts and machines of a memory driver. */
 export class Hardware {
   readonly hosts: FoundHost[];
   readonly machines = new Set<Machine>();
+  /** Those that are cut off or powered off. */
   readonly unreachable = new Set<string>();
+  readonly cutOff = new Set<string>();
+  readonly poweredOff = new Set<string>();
+  /** What guests have written, by the disk's id. */
+  readonly contents = new Map<string, string>();
   readonly watchers = new Set<() => void>();
   private readonly byIdOrUid = new Map<string, Set<Machine>>();
   private serial = 0;
@@ -67,6 +100,24 @@ export class Hardware {
 
   get hasUniqueIds(): boolean {
     return this.options.uniqueIds ?? true;
+  }
+
+  get sharedStorage(): readonly string[] {
+    return this.options.sharedStorage ?? ["shared"];
+  }
+
+  isShared(storage: string | undefined): boolean {
+    return storage !== undefined && this.sharedStorage.includes(storage);
+  }
+
+  /** Whether a data disk, or else the root disk, is on shared storage. */
+  hasShared({ storage, diskStorage }: Machine, disk?: string): boolean {
+    return this.isShared((disk !== undefined && diskStorage?.[disk]) || storage);
+  }
+
+  setHost(host: string, condition: "cutOff" | "poweredOff", holds: boolean): void {
+    this[condition][holds ? "add" : "delete"](this.checkHost(host));
+    this.unreachable[this.cutOff.has(host) || this.poweredOff.has(host) ? "add" : "delete"](host);
   }
 
   changed(): void {
@@ -109,6 +160,13 @@ export class Hardware {
     this.unindex(machine);
   }
 
+  /** Puts a machine on another host, in place of any copy of it there. */
+  relocate(machine: Machine, host: string): void {
+    for (const twin of this.with(machine.id))
+      if (twin.host === host && twin.id === machine.id && twin !== machine) this.erase(twin);
+    machine.host = host;
+  }
+
   setMark(machine: Machine, mark: string | undefined, uid: string | undefined): void {
     this.unindex(machine);
     this.insert(Object.assign(machine, { mark, uid }));
@@ -119,7 +177,7 @@ export class Hardware {
     const vms = [...this.machines].filter(({ isHusk }) => !isHusk);
     const matches = vms.filter(({ name, id }) => name === nameOrId || id === nameOrId);
     const machine =
-      matches.find(({ state }) => state === "running") ?? matches.find((it) => !it.migratedAway) ?? matches[0];
+      matches.find(({ state }) => state === "running") ?? matches.find((it) => !isStale(it)) ?? matches[0];
     if (machine) return machine;
     throw new DroverError(
       "not-found",
@@ -136,12 +194,21 @@ export class Hardware {
     throw new DroverError("not-found", `There is no host "${host}". ${suggest(host, names)}`);
   }
 
+  /** Stops it without telling the watchers. */
+  halt(machine: Machine): void {
+    Object.assign(machine, { state: "stopped", isBooted: false, isFrozen: false });
+    // Where an id exists only once, a failover takes the definition and leaves only the process.
+    if (machine.isSuperseded && this.hasUniqueIds) this.erase(machine);
+  }
+
   stop(machine: Machine): void {
-    Object.assign(machine, { state: "stopped", isBooted: false });
+    this.halt(machine);
     this.changed();
   }
 
   start(machine: Machine): void {
+    if (this.poweredOff.has(machine.host))
+      throw new DroverError("unreachable", `${machine.name} cannot start, because ${machine.host} is powered off.`);
     const boot = ++machine.boots;
     const { bootTime = "0s" } = this.options;
     const bootMs = parseDuration(typeof bootTime === "function" ? bootTime(this.truthOf(machine)) : bootTime);
@@ -158,13 +225,13 @@ export class Hardware {
   truthOf(machine: Machine): TrueVm {
     const { name, id, host, state, boots, build, disks } = machine;
     const { mark } = this.markOf(machine);
-    const vm = {
+    const vm: TrueVm = {
       name,
       id,
       host,
       state,
       healthy: state === "running" && machine.isBooted && !machine.isSick,
-      stale: machine.migratedAway ?? false,
+      stale: isStale(machine),
       boots,
       cpus: build.cpus,
       memoryMiB: build.memoryMiB,
@@ -176,7 +243,10 @@ export class Hardware {
       fleet: mark?.fleet ?? null,
       key: mark?.key ?? null,
     };
-    return { ...vm, healthy: vm.healthy && (this.options.healthy?.(vm) ?? true) };
+    if (build.snapshots?.length) Object.assign(vm, snapshotNames(build));
+    if (machine.isFrozen) vm.frozen = true;
+    vm.healthy &&= this.options.healthy?.(vm) ?? true;
+    return vm;
   }
 
   // Decoding is most of the cost of a look, and a mark's text seldom changes.
@@ -205,14 +275,17 @@ export class Hardware {
       cpus: build.cpus,
       memoryMiB: build.memoryMiB,
       flavor: build.flavor,
-      hostDiskMiB: disks.reduce((sum, { sizeMiB }) => sum + sizeMiB, isHusk ? 0 : build.root.sizeMiB),
+      hostDiskMiB: disks.reduce(
+        (sum, disk) => (this.hasShared(machine, disk.name) ? sum : sum + disk.sizeMiB),
+        isHusk || this.hasShared(machine) ? 0 : build.root.sizeMiB,
+      ),
       rootDiskMiB: build.root.sizeMiB,
       autostart,
       description,
       tags: [...tags],
       disks: disks.map((disk) => ({ ...disk })),
       nics: isHusk ? [] : build.nics.map((nic) => ({ ...nic, addresses: [...nic.addresses] })),
-      detail: undefined,
+      detail: snapshotNames(build),
     };
   }
 }

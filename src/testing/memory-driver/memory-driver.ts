@@ -4,11 +4,15 @@ import { DroverError } from "../../base/errors.js";
 import { callback, durationSchema, fields, parse, sizeSchema } from "../../base/schema.js";
 import { parseSize } from "../../base/units.js";
 import { blankMachine, IMAGE_SIZE_MIB, newMac, nicOf } from "./build.js";
+import { createFailover } from "./failover.js";
+import { createConsole, createExec } from "./guest.js";
 import { Hardware, type Machine } from "./hardware.js";
-import { createOperations, diff, type Operations } from "./operations.js";
-import type { DriverCall, Interceptor, MemoryDriver, MemoryDriverOptions } from "./types.js";
-
-const WRITES = new Set(["converge", "settle", "writeMark", "power", "migrate", "finishMigration", "discard", "remove"]);
+import { createImages, type StoredImages } from "./images.js";
+import { createDiscovery, createRemoval } from "./inspection.js";
+import { interceptCapabilities, interceptOperations } from "./intercept.js";
+import { createOperations, diff } from "./operations.js";
+import { createSnapshots, takeSnapshot } from "./snapshots.js";
+import type { Interceptor, MemoryDriverOptions, MemoryLab } from "./types.js";
 
 function checkOptions(options: MemoryDriverOptions): void {
   const name = z.string().check(z.minLength(1));
@@ -31,34 +35,13 @@ function checkOptions(options: MemoryDriverOptions): void {
     healthy: z.optional(callback()),
     flavors: z.optional(z.record(name, fields({ cpus, memory: sizeSchema }))),
     uniqueIds: z.optional(z.boolean()),
+    sharedStorage: z.optional(z.array(name)),
+    snapshotTime: z.optional(durationSchema),
+    bootLog: z.optional(callback()),
+    exec: z.optional(callback()),
+    fetchImages: z.optional(z.boolean()),
   });
   parse(schema, options, "The memory driver's configuration");
-}
-
-function nameIn(args: unknown[]): string | undefined {
-  const [first, second] = args.map(Object) as { name?: string; vm?: { name: string } }[];
-  return second?.vm?.name ?? first?.vm?.name ?? first?.name;
-}
-
-function interceptAll(operations: Operations, interceptors: ReadonlySet<Interceptor>): Operations {
-  const wrapped = Object.entries(operations).map(([op, run]: [string, (...args: never[]) => Promise<unknown>]) => [
-    op,
-    async (...args: never[]): Promise<unknown> => {
-      const call: DriverCall = { op: op as DriverCall["op"], writes: WRITES.has(op), vm: nameIn(args) };
-      let answer: unknown;
-      const innermost = async (): Promise<unknown> => {
-        answer = await run(...args);
-        return answer;
-      };
-      const chain = [...interceptors].reduceRight<() => Promise<unknown>>(
-        (next, interceptor) => async () => interceptor(call, next),
-        innermost,
-      );
-      // An interceptor that only awaits `next` need not pass its answer on.
-      return (await chain()) ?? answer;
-    },
-  ]);
-  return Object.fromEntries(wrapped) as Operations;
 }
 
 function subscribe<T>(set: Set<T>, entry: T): () => void {
@@ -67,7 +50,7 @@ function subscribe<T>(set: Set<T>, entry: T): () => void {
 }
 
 /** A cluster in memory for tests. It accepts any image and network, answers probes itself, and opens no socket. */
-export function memoryDriver(options: MemoryDriverOptions): MemoryDriver {
+export function memoryDriver(options: MemoryDriverOptions): MemoryLab {
   checkOptions(options);
   const hardware = new Hardware(options, options.clock ?? systemClock);
   const interceptors = new Set<Interceptor>();
@@ -79,11 +62,34 @@ export function memoryDriver(options: MemoryDriverOptions): MemoryDriver {
     if (machine.state !== state) hardware[state === "running" ? "start" : "stop"](machine);
   };
 
+  const images: StoredImages = new Map();
+  const capabilities = {
+    removal: createRemoval(hardware),
+    snapshots: createSnapshots(hardware),
+    console: createConsole(hardware),
+    exec: createExec(hardware),
+    images: createImages(hardware, images),
+    discovery: createDiscovery(hardware),
+    failover: createFailover(hardware),
+  };
+  const machinesOn = (host: string): Machine[] => [...hardware.machines].filter((it) => it.host === host && !it.isHusk);
+  const powerOff = (host: string): void => {
+    hardware.setHost(host, "poweredOff", true);
+    for (const machine of machinesOn(host)) hardware.halt(machine);
+    hardware.changed();
+  };
+  const checkDisk = (disk: string): string => {
+    const has = ({ build, disks }: Machine): boolean => build.root.id === disk || disks.some(({ id }) => id === disk);
+    if ([...hardware.machines].some(has)) return disk;
+    throw new DroverError("not-found", `There is no disk "${disk}". Give an id from truth() or keptDisks().`);
+  };
+
   return {
     type: "memory",
     name: options.name ?? "memory",
     traits: { placement: "drover", uniqueIds: hardware.hasUniqueIds, concurrency: 256 },
-    ...interceptAll(createOperations(hardware), interceptors),
+    ...interceptOperations(createOperations(hardware, images), interceptors),
+    capabilities: interceptCapabilities(capabilities, interceptors),
     diff,
     close: async () => {},
 
@@ -96,11 +102,10 @@ export function memoryDriver(options: MemoryDriverOptions): MemoryDriver {
       const machine = hardware.named(vm);
       if (machine.host === hardware.checkHost(host)) return;
       if (leaveCopy && hardware.hasUniqueIds) throw new DroverError("unsupported", "leaveCopy needs uniqueIds: false.");
-      for (const twin of hardware.with(machine.id))
-        if (twin.host === host && twin.id === machine.id) hardware.erase(twin);
+      if (hardware.poweredOff.has(host)) throw new DroverError("unreachable", `${host} is powered off.`);
       if (leaveCopy)
         hardware.insert({ ...structuredClone(machine), state: "stopped", isMigrating: false, migratedAway: true });
-      machine.host = host;
+      hardware.relocate(machine, host);
       hardware.changed();
     },
     setState: (vm, state) => setState(hardware.named(vm), state),
@@ -108,9 +113,22 @@ export function memoryDriver(options: MemoryDriverOptions): MemoryDriver {
     setMobility: (vm, mobility) => edit(vm, { mobility }),
     rename: (vm, name) => edit(vm, { name }),
     setReachable(host, reachable) {
-      hardware.unreachable[reachable ? "delete" : "add"](hardware.checkHost(host));
+      hardware.setHost(host, "cutOff", !reachable);
       hardware.changed();
     },
+    powerOff,
+    fence: async (host) => powerOff(host),
+    powerOn(host) {
+      if (!hardware.poweredOff.has(hardware.checkHost(host))) return;
+      hardware.setHost(host, "poweredOff", false);
+      hardware.changed();
+      for (const machine of machinesOn(host)) if (machine.autostart) hardware.start(machine);
+    },
+    isPoweredOn: (host) => !hardware.poweredOff.has(hardware.checkHost(host)),
+    setAgent: (vm, hasAgent) => edit(vm, { lacksAgent: !hasAgent }),
+    writeDisk: (disk, text) => void hardware.contents.set(checkDisk(disk), text),
+    readDisk: (disk) => hardware.contents.get(checkDisk(disk)) ?? "",
+    snapshot: (vm, name) => void takeSnapshot(hardware, hardware.named(vm), name, "unknown"),
     add({
       name,
       host,
@@ -120,12 +138,20 @@ export function memoryDriver(options: MemoryDriverOptions): MemoryDriver {
       state = "running",
       networks = [],
       immovable,
+      storage,
+      disks = [],
+      holds,
     }) {
       if (hardware.with(id).length > 0) throw new DroverError("id-taken", `The id ${id} is taken. Choose another.`);
-      const nics = networks.map((nic) => nicOf(hardware, { ...nic, mac: newMac(hardware) }));
+      const nics = networks.map(({ ipv6, ...nic }) =>
+        nicOf(hardware, { ...nic, ipv6: { address: ipv6 }, mac: newMac(hardware) }),
+      );
       const root = { id: `root-${hardware.nextSerial()}`, sizeMiB: IMAGE_SIZE_MIB };
       const build = { cpus, memoryMiB: parseSize(memory, "memory"), flavor: undefined, image: null, root, nics };
       const machine = hardware.insert(blankMachine({ id, name, host: hardware.checkHost(host), build }));
+      Object.assign(machine, { storage, holds });
+      for (const disk of disks)
+        machine.disks.push({ name: disk.name, id: `disk-${hardware.nextSerial()}`, sizeMiB: parseSize(disk.size) });
       if (immovable !== undefined) machine.mobility = { never: immovable };
       hardware.changed();
       setState(machine, state);
@@ -134,6 +160,7 @@ export function memoryDriver(options: MemoryDriverOptions): MemoryDriver {
     clone(vm, name) {
       const copy = { ...structuredClone(hardware.named(vm)), name, id: hardware.freeIds().next().value };
       copy.build.root.id = `root-${hardware.nextSerial()}`;
+      copy.build.snapshots = undefined;
       for (const disk of copy.disks) disk.id = `disk-${hardware.nextSerial()}`;
       for (const nic of copy.build.nics) Object.assign(nic, { mac: newMac(hardware), addresses: [] });
       hardware.insert(copy);

@@ -1,14 +1,16 @@
 import { DroverError } from "../../base/errors.js";
 import { suggest } from "../../base/text.js";
-import { type Duration, parseDuration, parseSize } from "../../base/units.js";
+import { parseDuration, parseSize } from "../../base/units.js";
 import { compareVm, type Difference, diffVm, type Judgement } from "../../drivers/diff.js";
 import type { Driver, DriverContext, Wanted } from "../../drivers/driver.js";
 import type { Found, Sighting } from "../../drivers/observed.js";
-import { assertOwned } from "../../drivers/ownership.js";
-import type { Mark } from "../../model/mark.js";
-import { encodeMark } from "../../model/mark-format.js";
+import { describeLoss } from "../../model/loss.js";
+import { accessTo, pass } from "./access.js";
 import { blankMachine, buildOf, disksOf, IMAGE_SIZE_MIB } from "./build.js";
-import type { Hardware, Machine } from "./hardware.js";
+import { refuseFailover } from "./failover.js";
+import { type Detail, type Hardware, isStale, type Machine } from "./hardware.js";
+import { assertImageStored, type StoredImages } from "./images.js";
+import { snapshotLosses } from "./snapshots.js";
 import type { DriverCall } from "./types.js";
 
 export type Operations = Required<Pick<Driver, Exclude<DriverCall["op"], "review">>>;
@@ -21,39 +23,23 @@ function judge({ kind }: Difference): Judgement {
   return kind === "disk-added" || kind === "disk-grown" || kind === "rootDisk" ? "live" : "restart";
 }
 
-export const diff: Driver["diff"] = (have, want) => diffVm(have, want, judge);
+export const diff: Driver["diff"] = (have, want) => {
+  const plain = diffVm(have, want, judge);
+  if ("refused" in plain || !plain.replaces) return plain;
+  const losses = [...(plain.losses ?? []), ...snapshotLosses((have.detail as Detail)?.snapshots)];
+  return { ...plain, losses, loses: losses.map(describeLoss) };
+};
 
 /** The driver's calls on the hardware. A write checks the lease at each of its stages, so a crash can fall between them. */
-export function createOperations(hardware: Hardware): Operations {
+export function createOperations(hardware: Hardware, images: StoredImages): Operations {
   const { options, unreachable } = hardware;
-
-  function reach(host: string): void {
-    if (unreachable.has(host))
-      throw new DroverError("unreachable", `${host} does not answer.`, { host, retryable: true });
-  }
+  const { reach, own, stamp, finish } = accessTo(hardware);
 
   function sight(machines: Iterable<Machine>): Sighting {
     return {
       found: [...machines].filter(({ host }) => !unreachable.has(host)).map((machine) => hardware.describe(machine)),
       silent: [...unreachable].map((host) => ({ host, reason: "it is cut off" })),
     };
-  }
-
-  /** The machine behind a find, ready for a write. */
-  function own(have: Found, context: DriverContext): Machine {
-    context.beforeWrite();
-    reach(have.host ?? "");
-    const machine = hardware.with(have.id).find(({ id, host }) => id === have.id && host === have.host);
-    if (!machine || (machine.migratedAway && !have.migratedAway))
-      throw new DroverError("not-found", `${have.name} is not on ${have.host}.`, { retryable: true });
-    if (machine.isMigrating) throw new DroverError("busy", `${have.name} is migrating.`, { retryable: true });
-    assertOwned(have, hardware.markOf(machine));
-    return machine;
-  }
-
-  async function pass(duration: Duration | undefined, context: DriverContext): Promise<void> {
-    const ms = parseDuration(duration ?? "0s");
-    if (ms > 0) await context.clock.sleep(ms, context.signal);
   }
 
   async function shutDown(have: Found, context: DriverContext): Promise<Machine> {
@@ -64,19 +50,10 @@ export function createOperations(hardware: Hardware): Operations {
     return own(have, context);
   }
 
-  const stamp = (machine: Machine, mark: Mark | undefined): void =>
-    hardware.setMark(machine, mark && encodeMark(mark), mark?.uid);
-
-  async function finish(machine: Machine, state: "running" | "stopped", context: DriverContext): Promise<Found> {
-    hardware.changed();
-    const written = hardware.describe(machine);
-    await Promise.resolve();
-    if (state === "running" && machine.state === "stopped") hardware.start(own(written, context));
-    return hardware.describe(machine);
-  }
-
   function label(machine: Machine, { vm, mark }: Wanted): void {
     const { name, tags = machine.tags, description = machine.description, autostart = machine.autostart } = vm;
+    for (const { name: disk, storage } of vm.disks ?? [])
+      if (storage !== undefined) machine.diskStorage = { [disk]: storage, ...machine.diskStorage };
     stamp(Object.assign(machine, { name, tags, description, autostart }), mark);
   }
 
@@ -88,9 +65,13 @@ export function createOperations(hardware: Hardware): Operations {
     const holder = have
       ? own(have, context)
       : hardware.with(id).find((it) => it.id === id && (hardware.hasUniqueIds || it.host === host));
-    if (holder && holder.uid !== mark.uid) throw new DroverError("id-taken", `The id ${id} is taken.`);
+    // A VM on a host that is gone still has its id, and cannot be read.
+    if (holder && (holder.uid !== mark.uid || unreachable.has(holder.host)))
+      throw new DroverError("id-taken", `The id ${id} is taken.`);
     if (holder && !holder.isHusk) throw new DroverError("busy", `${vm.name} exists already.`, { retryable: true });
+    assertImageStored(hardware, images, want, host);
     const machine = blankMachine({ id, name: vm.name, host, build: buildOf(hardware, want, undefined, true) });
+    machine.storage = vm.storage;
     machine.disks = disksOf(hardware, want, holder?.disks ?? []);
     if (holder) hardware.erase(holder);
     label(hardware.insert(machine), want);
@@ -100,22 +81,27 @@ export function createOperations(hardware: Hardware): Operations {
   async function change(have: Found, want: Wanted, context: DriverContext): Promise<Found> {
     const differences = compareVm(have, want);
     const restarts = differences.some((difference) => judge(difference) === "restart");
+    const isReimaged = differences.some(({ kind }) => kind === "image");
     const wasRunning = own(have, context).state === "running";
+    if (isReimaged) assertImageStored(hardware, images, want, have.host);
     if (restarts && wasRunning && have.state === "stopped")
       throw new DroverError("busy", `${have.name} was started.`, { retryable: true });
     const machine = restarts || want.vm.state === "stopped" ? await shutDown(have, context) : own(have, context);
     const removed = differences.filter(({ kind }) => kind === "disk-removed").map(({ item }) => item);
     if (restarts) machine.earlier ??= machine.build;
-    machine.build = buildOf(
-      hardware,
-      want,
-      machine.build,
-      differences.some(({ kind }) => kind === "image"),
-      have.mark?.nics.length,
-    );
+    machine.build = buildOf(hardware, want, machine.build, isReimaged, have.mark?.nics.length);
     machine.disks = disksOf(hardware, want, machine.disks, removed);
     label(machine, want);
     return finish(machine, want.vm.state, context);
+  }
+
+  /** A stale copy names the same shared disks as the real VM, so deleting it destroys them. */
+  function wipeSharedDisks(copy: Machine, keep: readonly string[]): void {
+    for (const twin of hardware.with(copy.id)) {
+      if (hardware.hasShared(twin) && twin.build.root.id === copy.build.root.id)
+        twin.build.root.id = `root-${hardware.nextSerial()}`;
+      twin.disks = twin.disks.filter(({ name }) => keep.includes(name) || !hardware.hasShared(twin, name));
+    }
   }
 
   return {
@@ -138,11 +124,21 @@ export function createOperations(hardware: Hardware): Operations {
           ],
         };
       }
-      const root = vm.rootDiskMiB ?? have?.rootDiskMiB ?? IMAGE_SIZE_MIB;
+      const machine = have && hardware.with(have.id).find(({ host }) => host === have.host);
+      const refused = refuseFailover(hardware, vm, machine);
+      if (refused.length > 0) return { refused };
+      const onHost = ({
+        sizeMiB,
+        storage = vm.storage ?? machine?.storage,
+      }: {
+        sizeMiB: number;
+        storage?: string;
+      }): number => (hardware.isShared(storage) ? 0 : sizeMiB);
+      const root = { sizeMiB: vm.rootDiskMiB ?? have?.rootDiskMiB ?? IMAGE_SIZE_MIB };
       return {
         cpus: flavor?.cpus ?? vm.cpus ?? have?.cpus ?? 1,
         memoryMiB: flavor ? parseSize(flavor.memory) : (vm.memoryMiB ?? have?.memoryMiB ?? DEFAULT_MEMORY_MIB),
-        hostDiskMiB: (vm.disks ?? have?.disks ?? []).reduce((sum, { sizeMiB }) => sum + sizeMiB, root),
+        hostDiskMiB: [root, ...(vm.disks ?? have?.disks ?? [])].reduce((sum, disk) => sum + onHost(disk), 0),
         resolved: undefined,
       };
     },
@@ -184,9 +180,8 @@ export function createOperations(hardware: Hardware): Operations {
       // The platform finishes a migration even if its client dies.
       const arrival = new Promise<void>((resolve) => {
         const arrive = (): void => {
-          for (const twin of hardware.with(machine.id))
-            if (twin.host === to && twin.id === machine.id && twin !== machine) hardware.erase(twin);
-          Object.assign(machine, { host: to, isMigrating: false });
+          machine.isMigrating = false;
+          if (![machine.host, to].some((host) => hardware.poweredOff.has(host))) hardware.relocate(machine, to);
           hardware.changed();
           resolve();
         };
@@ -196,15 +191,19 @@ export function createOperations(hardware: Hardware): Operations {
       });
       context.progress("migration", 0, have.memoryMiB);
       await arrival;
+      if (machine.host !== to)
+        throw new DroverError("unreachable", `A host lost power while ${have.name} migrated.`, { retryable: true });
+      machine.writtenOn = to;
       context.progress("migration", have.memoryMiB, have.memoryMiB);
       return finish(machine, state, context);
     },
     async finishMigration(have, { from, to }, context) {
       for (const host of [from, to]) reach(host);
-      const copies = (): Machine[] => hardware.with(have.id).filter(({ migratedAway }) => !migratedAway);
+      const copies = (): Machine[] => hardware.with(have.id).filter((copy) => !isStale(copy));
       while (copies().some(({ isMigrating }) => isMigrating)) await pass("1s", context);
       const [machine] = copies();
       if (!machine) throw new DroverError("not-found", `${have.name} is on neither ${from} nor ${to}.`);
+      machine.writtenOn = machine.host;
       return hardware.describe(machine);
     },
     async discard(copy, context) {
@@ -213,6 +212,8 @@ export function createOperations(hardware: Hardware): Operations {
     },
     async remove(have, keep, context) {
       const machine = await shutDown(have, context);
+      if (isStale(machine)) wipeSharedDisks(machine, keep);
+      machine.build.snapshots = undefined;
       Object.assign(machine, {
         isHusk: true,
         earlier: undefined,

@@ -1,6 +1,8 @@
 import type { Clock } from "../../base/clock.js";
 import type { Duration, Size } from "../../base/units.js";
+import type { Capabilities, ExecRequest, ExecResult } from "../../drivers/capabilities.js";
 import type { Driver } from "../../drivers/driver.js";
+import type { CapabilityCall } from "../capability-calls.js";
 
 /** What `memoryDriver` takes. */
 export interface MemoryDriverOptions {
@@ -20,6 +22,16 @@ export interface MemoryDriverOptions {
   flavors?: Record<string, { cpus: number; memory: Size }>;
   /** `true`, the default, gives numbers that are reused, as on Proxmox. `false` gives UUIDs per host, as on libvirt. */
   uniqueIds?: boolean;
+  /** The storages that every host reaches. Any other dies with its host. Default `["shared"]`. */
+  sharedStorage?: readonly string[];
+  /** How long a snapshot keeps a running guest frozen. Default 0. */
+  snapshotTime?: Duration;
+  /** What a VM's console shows. By default, how far its last boot got. */
+  bootLog?: (vm: TrueVm) => string;
+  /** Runs a program in a guest. By default every program exits with 0 on a healthy VM, and with 1 on another. */
+  exec?: (vm: TrueVm, request: ExecRequest) => Partial<ExecResult> | Promise<Partial<ExecResult>>;
+  /** Whether a fleet's `images` are really downloaded and verified. Default `false`. */
+  fetchImages?: boolean;
 }
 
 /** A VM as it really is. */
@@ -30,14 +42,14 @@ export interface TrueVm {
   state: "running" | "stopped";
   /** Whether it passes probes now. */
   healthy: boolean;
-  /** It is the stopped copy that a migration left behind. */
+  /** It is the copy that a migration or a failover left behind. */
   stale: boolean;
   /** How often it has been started. */
   boots: number;
   cpus: number;
   memoryMiB: number;
   image: string | null;
-  /** The root disk's id, which changes when its data is lost. */
+  /** The root disk's id, which changes when it is made anew. */
   rootDisk: string;
   addresses: string[];
   macs: string[];
@@ -46,6 +58,10 @@ export interface TrueVm {
   /** From its mark, if it has one. */
   fleet: string | null;
   key: string | null;
+  /** The names of its snapshots, oldest first, if it has any. */
+  snapshots?: string[];
+  /** Its file systems are frozen for a snapshot. */
+  frozen?: boolean;
 }
 
 /** A VM made behind Drover's back. */
@@ -56,14 +72,22 @@ export interface HandMadeVm {
   cpus?: number;
   memory?: Size;
   state?: "running" | "stopped";
-  networks?: { network: string; address?: string }[];
+  networks?: { network: string; address?: string; ipv6?: string; vlan?: number }[];
+  /** The storage that holds its disks. */
+  storage?: string;
+  disks?: { name: string; size: Size }[];
+  /** What else would be lost with it, such as `"TPM state"`. */
+  holds?: string[];
   /** Why it cannot migrate, such as a passed-through device. */
   immovable?: string;
 }
 
 /** One call of the driver. */
 export interface DriverCall {
+  /** For a call of a capability, `"converge"` if it writes and `"review"` if it only reads. */
   op: Exclude<keyof Driver, "type" | "name" | "traits" | "capabilities" | "diff" | "listsOnly" | "close">;
+  /** Which call of a capability it is, if it is one. */
+  capability?: CapabilityCall;
   writes: boolean;
   /** The VM's name, if the call concerns one. */
   vm?: string;
@@ -98,4 +122,24 @@ export interface MemoryDriver extends Driver {
   rename(vm: string, name: string): void;
   /** Deletes a VM with all its disks. */
   delete(vm: string): void;
+}
+
+/** A memory driver with every capability, and the means to rehearse them. */
+export interface MemoryLab extends MemoryDriver {
+  readonly capabilities: Required<Capabilities>;
+  /** Cuts a host's power: its VMs stop at once, and it does not answer. */
+  powerOff(host: string): void;
+  /** Boots a host that was off, and the VMs there that have `autostart`. One that was cut off stays cut off. */
+  powerOn(host: string): void;
+  isPoweredOn(host: string): boolean;
+  /** Powers a host off. Give it to `createCluster` as `fence`. */
+  fence(host: string): Promise<void>;
+  /** Says whether a VM has a guest agent, which `exec` and quiesced snapshots need. By default all do. */
+  setAgent(vm: string, hasAgent: boolean): void;
+  /** Replaces the text on a disk, as its guest would. The disk's id is in `truth()`. */
+  writeDisk(disk: string, text: string): void;
+  /** The text on a disk, which is empty on a new one. */
+  readDisk(disk: string): string;
+  /** Takes a snapshot behind Drover's back. */
+  snapshot(vm: string, name: string): void;
 }
