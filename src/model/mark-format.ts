@@ -17,7 +17,7 @@ const words = (list: string): ReadonlySet<string> => new Set(list.split(" "));
  */
 const FORMAT_1_FIELDS: Record<Part, ReadonlySet<string>> = {
   mark: words(
-    "fleet key uid generation id owner store group spare image nics disks digests rules pending heldOn notes",
+    "fleet key uid generation id owner stack store group spare image nics disks digests rules pending heldOn notes",
   ),
   rules: words("pin labels together spread spreadOver floor probed protect"),
   nic: words("mac address pool claim applied"),

@@ -46,6 +46,8 @@ const mark = z.looseObject({
   generation: count,
   id: maybeText,
   owner: maybeText,
+  stack: maybeText,
+  coOwners: z.optional(z.array(z.looseObject({ owner: text, stack: maybeText }))),
   store: text,
   group: maybeText,
   spare: maybeFlag,

@@ -13,6 +13,10 @@ export interface Mark {
   id?: string;
   /** The Pulumi or Terraform resource that may delete the VM. */
   owner?: string;
+  /** That resource's stack. */
+  stack?: string;
+  /** The resources of other stacks that own the VM too. It is not deleted while there are any. */
+  coOwners?: { owner: string; stack?: string }[];
   /** The store that the last writer used. */
   store: string;
   group?: string;

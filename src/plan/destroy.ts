@@ -38,5 +38,10 @@ export function planDestroy(census: Census, declared: DesiredFleet | undefined, 
   });
   const steps = tasks.map(({ step }) => step);
   const warnings = [...census.warnings, ...removals.warnings];
-  return { plan: { version: PLAN_FORMAT, steps, blocked, warnings, rollouts: [] }, lanes, members, refreshes: [] };
+  return {
+    plan: { version: PLAN_FORMAT, steps, blocked, warnings, rollouts: [] },
+    lanes,
+    members,
+    refreshes: removals.refreshes,
+  };
 }

@@ -1,11 +1,12 @@
 import type { Problem } from "../base/errors.js";
+import { type Claimant, describeStacks, isOwnedBy, letGo, ownersOf } from "../model/owners.js";
 import type { Blocked } from "./plan.js";
 import type { Standing } from "./standing.js";
-import { type Member, memberOf, type RemoveTask, recordedMember, stepFor } from "./work.js";
+import { type Member, memberOf, type Refresh, type RemoveTask, recordedMember, stepFor } from "./work.js";
 
 export interface RemovalRules {
   /** Only VMs with this token are deleted. */
-  owner: string | undefined;
+  owner: Claimant | undefined;
   deleteKeptDisks: boolean;
   /** Disks that are declared as kept, whether or not the mark says so yet. */
   declaredKeep?: ((key: string) => string[]) | undefined;
@@ -15,6 +16,8 @@ export interface Removals {
   tasks: RemoveTask[];
   /** With those that stay. */
   members: Member[];
+  /** The marks of VMs that stay for another stack. */
+  refreshes: Refresh[];
   blocked: Blocked[];
   problems: Problem[];
   warnings: string[];
@@ -31,12 +34,12 @@ function memberFor(key: string, standing: Standing): Member | undefined {
 
 /** Plans the deletion of VMs that a fleet owns and no longer wants. */
 export function planRemovals(unwanted: Iterable<[string, Standing]>, rules: RemovalRules): Removals {
-  const removals: Removals = { tasks: [], members: [], blocked: [], problems: [], warnings: [] };
+  const removals: Removals = { tasks: [], members: [], refreshes: [], blocked: [], problems: [], warnings: [] };
   for (const [key, standing] of unwanted) {
     const member = memberFor(key, standing);
     const mark = member?.guest?.mark ?? member?.record?.mark;
     if (member) removals.members.push(member);
-    if (mark && rules.owner !== undefined && mark.owner !== rules.owner) {
+    if (mark && rules.owner !== undefined && !isOwnedBy(mark, rules.owner.owner)) {
       if (standing.status === "present") removals.warnings.push(`${key} has another owner, so it is left alone.`);
       continue;
     }
@@ -45,6 +48,12 @@ export function planRemovals(unwanted: Iterable<[string, Standing]>, rules: Remo
       continue;
     }
     if (!member || !mark) continue;
+    if (rules.owner && !rules.owner.takeOver && mark.coOwners && standing.status === "present") {
+      const rest = letGo(mark, rules.owner.owner);
+      removals.refreshes.push({ member, mark: { ...mark, ...rest } });
+      removals.warnings.push(`${key} is not deleted, because ${describeStacks(ownersOf(rest))} still has it.`);
+      continue;
+    }
 
     const kept = new Set([
       ...mark.disks.filter((d) => d.keep).map((d) => d.name),

@@ -6,6 +6,7 @@ import type { PoolDescription } from "../identity/pools/types.js";
 import type { DesiredNic, DesiredVm } from "../model/desired.js";
 import type { Mark, MarkNic, MarkRules, NicSetting } from "../model/mark.js";
 import { withUnknownFields } from "../model/mark-format.js";
+import { type Claimant, claim, isOwnedBy, type Ownership } from "../model/owners.js";
 import { type Claim, claimsOf } from "./world.js";
 
 export type Pools = ReadonlyMap<string, PoolDescription>;
@@ -21,7 +22,7 @@ export interface Recipe {
   have: Found | undefined;
   id: string | undefined;
   host: string | null;
-  owner: string | undefined;
+  owner: Claimant | undefined;
   storeId: string;
   groupRules: Pick<MarkRules, "floor" | "probed">;
   pools: Pools;
@@ -145,6 +146,11 @@ export function rulesOf({ placement, group, protect, failover }: DesiredVm): Mar
   };
 }
 
+/** A VM that is made anew owes nothing to the stacks that owned the one before it. */
+function ownershipOf({ previous, have, owner }: Recipe): Ownership {
+  return claim(have || !owner || isOwnedBy(previous, owner.owner) ? previous : undefined, owner);
+}
+
 /** The VM as it should be, with the mark that it has once the step is through. `allocated` goes by interface. */
 export function wantVm(recipe: Recipe, allocated: readonly (string | undefined)[] = []): Wanted {
   const { vm, uid, previous, have } = recipe;
@@ -159,7 +165,7 @@ export function wantVm(recipe: Recipe, allocated: readonly (string | undefined)[
     uid,
     generation: (previous?.generation ?? 0) + 1,
     id: recipe.id,
-    owner: recipe.owner ?? previous?.owner,
+    ...ownershipOf(recipe),
     store: recipe.storeId,
     group: vm.group?.name,
     spare: vm.spare,

@@ -12,13 +12,17 @@ import type { Survey } from "../observe/world.js";
 import type { Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import { type Session, withSession } from "../session.js";
-import { checkOptions, word } from "./call-options.js";
+import { checkOptions, claimantOf, ownerShape } from "./call-options.js";
 import { declare, planFleet } from "./plan-fleet.js";
 
 /** The options of `cluster.plan`. */
 export interface PlanOptions extends CallOptions {
   /** A token to stamp on the fleet's VMs. With one, only VMs that carry it are deleted. */
   owner?: string | undefined;
+  /** Where `owner` lives. A VM of another stack is shared, and is deleted by the last of them to let go. */
+  stack?: string | undefined;
+  /** `true` takes a VM from other stacks outright, and `false` refuses one that another stack has. */
+  takeOver?: boolean | undefined;
 }
 
 /** The options of `cluster.apply`. */
@@ -30,13 +34,17 @@ export interface ApplyOptions extends PlanOptions {
 }
 
 export async function plan(runtime: Runtime, fleet: Fleet, options: PlanOptions = {}): Promise<Plan> {
-  checkOptions("plan", options, { owner: z.optional(word) });
+  checkOptions("plan", options, ownerShape);
   const declared = declare(fleet);
   // Marks hold the addresses that Drover gave out, so a plan asks only for those of a VM that it may adopt.
   const adopts = declared.fleet.groups.some(({ members }) => members.some(({ adopt }) => adopt));
   const needsAddresses = ({ mark }: Found): boolean => adopts && !mark;
   const scope = { fleets: [declared.fleet.name], readOnly: true, needsAddresses, signal: options.signal };
-  return withSession(runtime, scope, async (session) => (await planFleet(session, declared, options)).work.plan);
+  return withSession(
+    runtime,
+    scope,
+    async (session) => (await planFleet(session, declared, { owner: claimantOf(options) })).work.plan,
+  );
 }
 
 /** Begins planned work on a fleet, and notes where round-robin stopped. */
@@ -58,7 +66,7 @@ export async function noteRestart(session: Session, fleet: string, restart: Flee
 export async function apply(runtime: Runtime, fleet: Fleet, options: ApplyOptions = {}): Promise<Result> {
   const allowDataLoss = z.union([z.boolean(), z.array(z.string())], { error: "Expected a list of keys, or true." });
   checkOptions("apply", options, {
-    owner: z.optional(word),
+    ...ownerShape,
     plan: z.optional(z.unknown()),
     allowDataLoss: z.optional(allowDataLoss),
   });
@@ -69,7 +77,7 @@ export async function apply(runtime: Runtime, fleet: Fleet, options: ApplyOption
   const scope = { fleets: [name], readOnly: declared.problems.length > 0, signal: options.signal };
   return withSession(runtime, scope, async (session) => {
     const execution = await whilePlacing(session, async () => {
-      const { seen, work } = await planFleet(session, declared, { owner: options.owner, reviewed });
+      const { seen, work } = await planFleet(session, declared, { owner: claimantOf(options), reviewed });
       if (reviewed) assertWithinReview(work.plan, reviewed);
       assertLossAllowed(work.plan, options.allowDataLoss);
       // An unfinished restart tells its progress by generations, which this apply may raise.

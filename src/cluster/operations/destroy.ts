@@ -10,7 +10,7 @@ import { survey } from "../observe/world.js";
 import type { Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import { withSession } from "../session.js";
-import { checkOptions, flag, word } from "./call-options.js";
+import { checkOptions, claimantOf, flag, word } from "./call-options.js";
 import { declare } from "./plan-fleet.js";
 
 /** The options of `cluster.destroy`. */
@@ -27,7 +27,8 @@ export async function destroy(runtime: Runtime, fleet: Fleet | string, options: 
   const declared = typeof fleet === "string" ? undefined : declare(fleet);
   if (declared?.problems.length) throw new ValidationError("The fleet", declared.problems);
   const name = declared?.fleet.name ?? parse(word, fleet, "The fleet's name");
-  const { owner, deleteKeptDisks = false, dryRun, signal } = options;
+  const { deleteKeptDisks = false, dryRun, signal } = options;
+  const owner = claimantOf(options);
 
   return withSession(runtime, { fleets: [name], readOnly: dryRun, signal }, async (session) => {
     const seen = await survey(session);

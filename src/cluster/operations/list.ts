@@ -1,5 +1,6 @@
 import * as z from "zod/mini";
 import type { CallOptions } from "../../base/call.js";
+import { isOwnedBy } from "../../model/owners.js";
 import type { Host, Vm } from "../../model/vm.js";
 import { byKeyOrder, takeCensus } from "../../plan/census.js";
 import { isMarked } from "../../plan/standing.js";
@@ -50,7 +51,7 @@ export async function vms(runtime: Runtime, options: VmsOptions = {}): Promise<V
       }),
     );
     return members
-      .filter(({ guest, record }) => owner === undefined || (guest?.mark ?? record?.mark)?.owner === owner)
+      .filter(({ guest, record }) => owner === undefined || isOwnedBy(guest?.mark ?? record?.mark, owner))
       .sort((a, b) => (a.fleet === b.fleet ? byKeyOrder(a.key, b.key) : byKeyOrder(a.fleet, b.fleet)))
       .map((member) => toVm(member));
   });

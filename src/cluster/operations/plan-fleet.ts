@@ -4,6 +4,7 @@ import { isDroverError, messageOf, type Problem, throwIfAborted, ValidationError
 import type { Intent, Mobility } from "../../drivers/driver.js";
 import type { DesiredFleet } from "../../model/desired.js";
 import { expandFleet } from "../../model/expand.js";
+import type { Claimant } from "../../model/owners.js";
 import { type ApplyInput, type ApplyWork, planApply } from "../../plan/apply/apply.js";
 import { type Candidate, mayMove } from "../../plan/apply/assign.js";
 import { checkSubjects } from "../../plan/apply/check.js";
@@ -100,7 +101,7 @@ async function askForReviews(session: Session, work: ApplyWork, findings: Findin
 }
 
 export interface FleetPlanning {
-  owner?: string | undefined;
+  owner?: Claimant | undefined;
   reviewed?: Plan | undefined;
   restart?: ((seen: Survey, findings: Findings) => ApplyInput["restartTask"]) | undefined;
 }

@@ -1,5 +1,6 @@
 import { sameJson } from "../../base/json.js";
 import type { DesiredFleet, DesiredGroup } from "../../model/desired.js";
+import type { Claimant } from "../../model/owners.js";
 import type { PlaceOptions } from "../../placement/types.js";
 import { type Budget, resolveFloor } from "../../rollout/budget.js";
 import type { Census } from "../census.js";
@@ -23,7 +24,7 @@ export interface ApplyInput {
   findings: Findings;
   pools: Pools;
   placement: PlaceOptions;
-  owner: string | undefined;
+  owner: Claimant | undefined;
   reviewed: Plan | undefined;
   /** Makes it a restart: this gives each VM's task in place of its declared changes, and only spares come and go. */
   restartTask?: ((candidate: Candidate) => Task | undefined) | undefined;
@@ -95,7 +96,7 @@ class ApplyPlanner {
     const plan = { version: PLAN_FORMAT, steps: tasks.map(({ step }) => step), blocked, warnings, rollouts };
     const declared = [...matching.subjects.map(({ member }) => member), ...matching.undecided.values()];
     const members = [...declared, ...removals.members].filter((member) => member.fleet === fleet.name);
-    return { plan, lanes, members, refreshes: this.refreshes, after };
+    return { plan, lanes, members, refreshes: [...this.refreshes, ...removals.refreshes], after };
   }
 
   private tasksOf({ name }: DesiredGroup): GroupTasks {

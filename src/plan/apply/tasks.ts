@@ -8,6 +8,7 @@ import { type ConvergeTask, type Member, type MigrateTask, type Refresh, stepFor
 import type { Guest } from "../world.js";
 import type { Candidate, Destination } from "./assign.js";
 import type { Findings } from "./findings.js";
+import { checkSharing } from "./sharing.js";
 
 /** What a VM that exists needs: a task, only a fresher mark, or nothing. */
 export type Need = { task: ConvergeTask } | { refresh: Refresh } | undefined;
@@ -20,6 +21,7 @@ function markChanges(have: Mark, want: Mark): Change[] {
   return [
     ...changed("key", have.key, want.key),
     ...changed("owner", have.owner, want.owner),
+    ...changed("coOwners", have.coOwners?.length, want.coOwners?.length),
     ...changed("group", have.group, want.group),
     ...changed("protect", have.rules.protect ?? false, want.rules.protect ?? false),
     ...want.disks.flatMap(({ name, keep }) =>
@@ -116,6 +118,7 @@ export function changeNeed(candidate: Candidate, have: Guest, recipe: Recipe, fi
     return undefined;
   }
   for (const warning of diff.warnings ?? []) findings.warnings.add(warning);
+  checkSharing(recipe, diff.loses.length > 0, findings);
 
   const pending = have.mark?.pending?.action === "migrate" ? undefined : have.mark?.pending;
   const changes = [...(have.mark ? markChanges(have.mark, want.mark) : []), ...diff.changes];
