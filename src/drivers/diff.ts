@@ -3,7 +3,7 @@ import { type Json, sameJson } from "../base/json.js";
 import { formatSize } from "../base/units.js";
 import { type Change, type Downtime, isDisruptive, worstDowntime } from "../model/change.js";
 import { describeLoss, type Loss } from "../model/loss.js";
-import type { Diff, Refusal, Wanted } from "./driver.js";
+import type { Diff, Refusal, Wanted, WantedNic } from "./driver.js";
 import type { Found, FoundNic } from "./observed.js";
 
 /** Declared fields that no platform reads back faithfully, so that the mark holds a digest of each. */
@@ -96,14 +96,22 @@ function compareDisks(have: Found, { vm }: Wanted): Difference[] {
 const describeNic = ({ network, vlan, mtu, mac }: Omit<FoundNic, "addresses">): string =>
   [network, vlan && `vlan ${vlan}`, mtu && `mtu ${mtu}`, mac].filter(Boolean).join(", ");
 
+type LinkSettings = { vlan?: number | undefined; mtu?: number | undefined };
+
+/** The VLAN and MTU that an interface should have: as declared, else as they are, unless Drover had applied them. */
+export function linkSettings(wanted: WantedNic, present: LinkSettings | undefined): LinkSettings {
+  const settle = (key: keyof LinkSettings): number | undefined =>
+    wanted[key] ?? (wanted.unset?.includes(key) ? undefined : present?.[key]);
+  return { vlan: settle("vlan"), mtu: settle("mtu") };
+}
+
 function compareNics(have: Found, { nics }: Wanted): Difference[] {
   if (!nics) return [];
   const found: Difference[] = [];
   for (let item = 0; item < Math.max(nics.length, have.mark?.nics.length ?? 0); item++) {
     const [present, wanted] = [have.nics[item], nics[item]];
     const from = present ? describeNic(present) : null;
-    const mtu = wanted?.mtu ?? (wanted?.unset?.includes("mtu") ? undefined : present?.mtu);
-    const to = wanted ? describeNic({ ...wanted, mtu }) : null;
+    const to = wanted ? describeNic({ ...wanted, ...linkSettings(wanted, present) }) : null;
     if (from === to) continue;
     const kind = present && wanted ? "nic-changed" : wanted ? "nic-added" : "nic-removed";
     found.push({ kind, item, field: `networks[${item}]`, from, to });
