@@ -1,4 +1,5 @@
 import type { Change, Downtime, Impact } from "../model/change.js";
+import type { Loss } from "../model/loss.js";
 
 export const PLAN_FORMAT = 1;
 
@@ -22,6 +23,8 @@ export interface Step {
   downtime: Downtime;
   /** The data that the step destroys. */
   loses: string[];
+  /** The same as `loses`, with types. Absent if nothing is lost. */
+  losses?: Loss[];
   impact: Impact;
 }
 

@@ -1,8 +1,16 @@
 import type { Problem } from "../base/errors.js";
+import type { Removal } from "../drivers/capabilities.js";
+import type { Refusal } from "../drivers/driver.js";
+import type { Found } from "../drivers/observed.js";
+import { disksOnGoneHost, type Loss } from "../model/loss.js";
+import type { Mark } from "../model/mark.js";
 import { type Claimant, describeStacks, isOwnedBy, letGo, ownersOf } from "../model/owners.js";
 import type { Blocked } from "./plan.js";
 import type { Standing } from "./standing.js";
 import { type Member, memberOf, type Refresh, type RemoveTask, recordedMember, stepFor } from "./work.js";
+
+/** What a driver said of one deletion, or why it could not be asked. */
+export type Assessment = Removal | Refusal | { unreachable: string };
 
 export interface RemovalRules {
   /** Only VMs with this token are deleted. */
@@ -10,6 +18,8 @@ export interface RemovalRules {
   deleteKeptDisks: boolean;
   /** Disks that are declared as kept, whether or not the mark says so yet. */
   declaredKeep?: ((key: string) => string[]) | undefined;
+  /** By uid. */
+  assessments?: ReadonlyMap<string, Assessment> | undefined;
 }
 
 export interface Removals {
@@ -19,9 +29,12 @@ export interface Removals {
   /** The marks of VMs that stay for another stack. */
   refreshes: Refresh[];
   blocked: Blocked[];
+  /** What the drivers refuse to delete. */
   problems: Problem[];
   warnings: string[];
 }
+
+type Decided = Exclude<Standing, { status: "unknown" | "conflict" }>;
 
 function memberFor(key: string, standing: Standing): Member | undefined {
   if (standing.status === "present" || standing.status === "retained") return memberOf(standing.guest, standing.record);
@@ -30,6 +43,70 @@ function memberFor(key: string, standing: Standing): Member | undefined {
     ...recordedMember(standing.record, key),
     guest: standing.status === "absent" ? standing.remnant : undefined,
   };
+}
+
+/** What a deletion loses where the driver cannot be asked. */
+export function presumedLosses({ phase, disks }: Found, keep: readonly string[]): Loss[] {
+  if (phase === "remnant") return [{ kind: "other", what: "the volumes it left" }];
+  const doomed = disks.filter(({ name }) => !keep.includes(name)).map(({ name }): Loss => ({ kind: "disk", name }));
+  return phase === "retained" ? doomed : [{ kind: "root-disk" }, ...doomed];
+}
+
+function disksToKeep(key: string, standing: Decided, mark: Mark, rules: RemovalRules): string[] {
+  if (rules.deleteKeptDisks) return [];
+  // A retained find has no other disks, whatever its mark says.
+  if (standing.status === "retained") return standing.guest.disks.map(({ name }) => name);
+  const marked = mark.disks.filter(({ keep }) => keep).map(({ name }) => name);
+  return [...new Set([...marked, ...(rules.declaredKeep?.(key) ?? [])])];
+}
+
+/** What deleting it costs and why it is done, or nothing if it stays. */
+function priceRemoval(
+  standing: Decided,
+  keep: string[],
+  { deleteKeptDisks }: RemovalRules,
+): { losses: Loss[]; reason: string | null } | undefined {
+  if (standing.status === "present") {
+    return { losses: presumedLosses(standing.guest, keep), reason: standing.guest.mark.spare ? "a spare" : null };
+  }
+  if (standing.status === "retained") {
+    if (deleteKeptDisks)
+      return { losses: presumedLosses(standing.guest, []), reason: "the kept disks of a deleted VM" };
+    return standing.record && { losses: [], reason: "its deletion is unfinished" };
+  }
+  const { lostHost, remnant, record } = standing;
+  if (lostHost !== undefined) return { losses: [disksOnGoneHost(lostHost)], reason: "its host is gone" };
+  if (!remnant) return { losses: [], reason: "it is already gone, and its values are freed" };
+  if (keep.length > 0) return undefined;
+  return { losses: record?.created ? presumedLosses(remnant, []) : [], reason: "only its leftovers remain" };
+}
+
+function addRemoval(removals: Removals, member: Member, mark: Mark, standing: Decided, rules: RemovalRules): void {
+  const { key } = member;
+  const keep = disksToKeep(key, standing, mark, rules);
+  const price = priceRemoval(standing, keep, rules);
+  if (!price) {
+    if (standing.status === "absent")
+      removals.warnings.push(
+        `${key} is gone, but its leftovers may hold kept disks, so they stay until deleteKeptDisks.`,
+      );
+    return;
+  }
+  const assessment = rules.assessments?.get(member.uid) ?? { losses: price.losses };
+  if ("unreachable" in assessment) {
+    removals.blocked.push({ key, reason: assessment.unreachable });
+  } else if ("refused" in assessment) {
+    removals.problems.push(...assessment.refused.map(({ message }) => ({ path: key, message })));
+  } else {
+    removals.warnings.push(...(assessment.warnings ?? []));
+    const isVm = standing.status === "present";
+    const downtime = isVm && standing.guest.state !== "stopped" ? "stop" : "none";
+    const isOnGoneHost = standing.status === "absent" && standing.lostHost !== undefined;
+    const losses = mark.spare ? [] : isOnGoneHost ? price.losses : assessment.losses;
+    const step = stepFor(member, { action: "delete", downtime, losses, reason: price.reason });
+    const hooks = isVm || (standing.status === "absent" && member.record?.created === true);
+    removals.tasks.push({ kind: "remove", step, member, keep, disruptive: isVm, hooks });
+  }
 }
 
 /** Plans the deletion of VMs that a fleet owns and no longer wants. */
@@ -41,58 +118,13 @@ export function planRemovals(unwanted: Iterable<[string, Standing]>, rules: Remo
     if (member) removals.members.push(member);
     if (mark && rules.owner !== undefined && !isOwnedBy(mark, rules.owner.owner)) {
       if (standing.status === "present") removals.warnings.push(`${key} has another owner, so it is left alone.`);
-      continue;
-    }
-    if (standing.status === "unknown" || standing.status === "conflict") {
+    } else if (standing.status === "unknown" || standing.status === "conflict") {
       removals.blocked.push({ key, reason: standing.reason });
-      continue;
-    }
-    if (!member || !mark) continue;
-    if (rules.owner && !rules.owner.takeOver && mark.coOwners && standing.status === "present") {
+    } else if (member && mark?.coOwners && rules.owner && !rules.owner.takeOver && standing.status === "present") {
       const rest = letGo(mark, rules.owner.owner);
       removals.refreshes.push({ member, mark: { ...mark, ...rest } });
       removals.warnings.push(`${key} is not deleted, because ${describeStacks(ownersOf(rest))} still has it.`);
-      continue;
-    }
-
-    const kept = new Set([
-      ...mark.disks.filter((d) => d.keep).map((d) => d.name),
-      ...(rules.declaredKeep?.(key) ?? []),
-    ]);
-    const keep = rules.deleteKeptDisks ? [] : [...kept];
-    const doomed = (member.guest?.disks ?? [])
-      .filter(({ name }) => !keep.includes(name))
-      .map(({ name }) => `disk ${name}`);
-    const add = (loses: string[], reason: string | null): void => {
-      if (mark.rules.protect && loses.length > 0) {
-        const message = "It is protected, so it is not deleted. Apply it with protect: false first, or disown it.";
-        removals.problems.push({ path: key, message });
-      }
-      const { guest, record } = member;
-      const isVm = standing.status === "present";
-      const downtime = isVm && guest?.state !== "stopped" ? "stop" : "none";
-      const step = stepFor(member, { action: "delete", downtime, loses: mark.spare ? [] : loses, reason });
-      const hooks = isVm || (standing.status === "absent" && record?.created === true);
-      removals.tasks.push({ kind: "remove", step, member, keep, disruptive: isVm, hooks });
-    };
-
-    if (standing.status === "present") add(["root disk", ...doomed], mark.spare ? "a spare" : null);
-    else if (standing.status === "retained") {
-      if (rules.deleteKeptDisks) add(doomed, "the kept disks of a deleted VM");
-      else if (standing.record) add([], "its deletion is unfinished");
-    } else if (standing.lostHost !== undefined) add([`its disks on ${standing.lostHost}`], "its host is gone");
-    else if (!standing.remnant) add([], "it is already gone, and its values are freed");
-    else if (keep.length === 0)
-      add(standing.record?.created ? ["the volumes it left"] : [], "only its leftovers remain");
-    else
-      removals.warnings.push(
-        `${key} is gone, but its leftovers may hold kept disks, so they stay until deleteKeptDisks.`,
-      );
-  }
-  // A retained find has no other disks, whatever its mark says.
-  for (const task of removals.tasks) {
-    const { guest } = task.member;
-    if (guest?.phase === "retained" && !rules.deleteKeptDisks) task.keep = guest.disks.map(({ name }) => name);
+    } else if (member && mark) addRemoval(removals, member, mark, standing, rules);
   }
   return removals;
 }

@@ -1,4 +1,5 @@
 import { impactOf } from "../model/change.js";
+import { describeLoss } from "../model/loss.js";
 import type { Mark } from "../model/mark.js";
 import type { Vm } from "../model/vm.js";
 import type { RolloutPolicy } from "../rollout/policy.js";
@@ -107,9 +108,13 @@ export const recordedMember = (record: VmRecord, key = record.keys[0] ?? record.
   record,
 });
 
-/** A step for a member as it is now, with `impact` derived. */
-export function stepFor({ fleet, key, uid, guest, record }: Member, facts: Pick<Step, "action"> & Partial<Step>): Step {
-  const { action, changes = [], downtime = "none", loses = [], reason = null, ...rest } = facts;
+/** A step for a member as it is now, with `loses` and `impact` derived. */
+export function stepFor(
+  { fleet, key, uid, guest, record }: Member,
+  facts: Pick<Step, "action"> & Partial<Omit<Step, "loses" | "impact">>,
+): Step {
+  const { action, changes = [], downtime = "none", losses = [], reason = null, ...rest } = facts;
+  const loses = losses.map(describeLoss);
   return {
     action,
     fleet,
@@ -123,6 +128,7 @@ export function stepFor({ fleet, key, uid, guest, record }: Member, facts: Pick<
     changes,
     downtime,
     loses,
+    ...(losses.length > 0 && { losses }),
     impact: impactOf(downtime, loses),
   };
 }

@@ -13,6 +13,7 @@ export interface Platform {
   type: string;
   traits: DriverTraits;
   canMigrate: boolean;
+  canFailOver: boolean;
   diff: Driver["diff"];
   hosts: FoundHost[];
   guests: Guest[];

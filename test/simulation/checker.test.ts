@@ -3,7 +3,7 @@ import { afterEach, describe, expect, it, vi } from "vitest";
 import * as writes from "../../src/cluster/execute/writes.js";
 import * as ownership from "../../src/drivers/ownership.js";
 import { Lease } from "../../src/identity/locks/lease.js";
-import * as approval from "../../src/plan/approval.js";
+import * as permission from "../../src/plan/permission.js";
 import * as removals from "../../src/plan/removals.js";
 import * as standing from "../../src/plan/standing.js";
 import * as want from "../../src/plan/want.js";
@@ -108,7 +108,7 @@ const rules: [rule: string, promise: string, switchOff: () => unknown, histories
   [
     "allowDataLoss",
     "Nothing is lost by surprise",
-    () => stub(approval, "assertLossAllowed", () => {}),
+    () => stub(permission, "readPermissions", () => () => true),
     aimed({}, { edit: "image", operation: "careful apply" }),
   ],
   [

@@ -3,6 +3,7 @@ import { sameJson } from "../../base/json.js";
 import { pollUntil } from "../../base/wait.js";
 import type { Wanted } from "../../drivers/driver.js";
 import { isDisruptive } from "../../model/change.js";
+import { lossesBeyond, lossesOf } from "../../model/loss.js";
 import type { Mark } from "../../model/mark.js";
 import type { MarkedGuest } from "../../plan/standing.js";
 import { isAdoption, wantVm } from "../../plan/want.js";
@@ -142,7 +143,7 @@ export class Converge implements Handler {
     const isLarger =
       "refused" in diff ||
       (isDisruptive(diff.downtime) && !task.disruptive) ||
-      (!want.vm.spare && diff.loses.some((loss) => !task.step.loses.includes(loss)));
+      (!want.vm.spare && lossesBeyond(lossesOf(diff), task.step).length > 0);
     if (isLarger)
       throw new DroverError(
         "plan-changed",

@@ -1,6 +1,7 @@
 import { mapLimited } from "../../base/concurrency.js";
 import { abortError, DroverError, isDroverError, messageOf } from "../../base/errors.js";
 import { addressesOf } from "../../plan/apply/check.js";
+import { type Consent, guard } from "../../plan/guard.js";
 import type { Lane, Refresh, Task, Work } from "../../plan/work.js";
 import { guestsOf } from "../../plan/world.js";
 import { resolveAmount } from "../../rollout/budget.js";
@@ -26,9 +27,10 @@ export interface Execution {
 }
 
 /** Makes the first writes, to the store alone. Call it under `whilePlacing` if the work takes room or ids. */
-export async function beginWork(session: Session, seen: Survey, work: Work): Promise<Execution> {
+export async function beginWork(session: Session, seen: Survey, work: Work, consent: Consent = {}): Promise<Execution> {
   const { world } = seen;
   const tasks = tasksOf(work);
+  guard(work.plan, tasks, consent);
   const { storeId, warnings } = await syncStore(session, seen, work.members);
   const taken = new Map(
     [...world.platforms].map(([name, { guests }]) => {
@@ -130,4 +132,9 @@ export async function carryOut(execution: Execution): Promise<Result> {
 }
 
 /** The result of a dry run: every step skipped, and nothing written. */
-export const rehearse = (session: Session, work: Work): Result => new Account(work, session.runtime.events).result();
+export function rehearse(session: Session, work: Work, consent: Consent = {}): Result {
+  guard(work.plan, tasksOf(work), { ...consent, allowDataLoss: true });
+  const account = new Account(work, session.runtime.events);
+  account.warnings.push(...session.warnings);
+  return account.result();
+}

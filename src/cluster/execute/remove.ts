@@ -3,11 +3,13 @@ import type { RemoveTask } from "../../plan/work.js";
 import { claimsOf, guestOf, recordOf, uniqueClaims } from "../../plan/world.js";
 import type { ChangeContext } from "../../rollout/job.js";
 import { decide } from "../observe/members.js";
+import { assertRemovable } from "../observe/removals.js";
 import { isVm } from "../observe/views.js";
 import { type Executing, type Handler, markPending, persist, release, saveRecord } from "./writes.js";
 
 /** Deletes one VM. Its values are freed, and its record dropped, only once it is confirmed gone. */
-export function removeHandler(executing: Executing, { member, keep, disruptive }: RemoveTask): Handler {
+export function removeHandler(executing: Executing, task: RemoveTask): Handler {
+  const { member, keep, disruptive } = task;
   const { session } = executing;
   let claims = member.record?.claims ?? [];
 
@@ -17,6 +19,7 @@ export function removeHandler(executing: Executing, { member, keep, disruptive }
       throw new DroverError("plan-changed", `${member.key} was gone when it was planned, and is back. Plan again.`);
     }
     const have = standing.status === "absent" ? standing.remnant : standing.guest;
+    if (have) await assertRemovable(session, task, have);
     if (have?.state === "running") await room.assertRoom();
     if (have?.mark) claims = uniqueClaims([...claims, ...claimsOf(have.mark)]);
     for (const copy of standing.status === "present" ? standing.stale : []) {

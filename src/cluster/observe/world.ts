@@ -35,6 +35,7 @@ async function observePlatform(session: Session, name: string): Promise<Platform
     type: driver.type,
     traits: driver.traits,
     canMigrate: driver.migrate !== undefined,
+    canFailOver: driver.capabilities?.failover !== undefined,
     diff: (have, want) => driver.diff(have, want),
     hosts,
     guests: found.map((guest) => guestOf(guest, name)),

@@ -3,8 +3,10 @@ import type { CallOptions } from "../../base/call.js";
 import type { Found } from "../../drivers/observed.js";
 import type { Fleet } from "../../model/fleet.js";
 import type { ApplyWork } from "../../plan/apply/apply.js";
-import { assertLossAllowed, assertWithinReview, readPlan } from "../../plan/approval.js";
+import { assertLossAllowed, type Consent } from "../../plan/guard.js";
+import { type AllowDataLoss, allowDataLossSchema } from "../../plan/permission.js";
 import type { Plan } from "../../plan/plan.js";
+import { readPlan } from "../../plan/review.js";
 import type { FleetState } from "../../plan/world.js";
 import { beginWork, carryOut, type Execution } from "../execute/execute.js";
 import { whilePlacing } from "../execute/reserve.js";
@@ -23,33 +25,43 @@ export interface PlanOptions extends CallOptions {
   stack?: string | undefined;
   /** `true` takes a VM from other stacks outright, and `false` refuses one that another stack has. */
   takeOver?: boolean | undefined;
+  /**
+   * What may be lost: keys, narrower entries such as `{ group: "web", rootDisk: true }`, or `true` for all. Given to
+   * `plan`, it refuses what `apply` would.
+   */
+  allowDataLoss?: AllowDataLoss | undefined;
 }
 
 /** The options of `cluster.apply`. */
 export interface ApplyOptions extends PlanOptions {
   /** A reviewed plan. Its hosts are kept, and anything more than it is refused. */
   plan?: Plan | undefined;
-  /** The keys whose data may be lost, or `true` for all. */
-  allowDataLoss?: boolean | readonly string[] | undefined;
 }
 
+const planShape = { ...ownerShape, allowDataLoss: z.optional(allowDataLossSchema) };
+
 export async function plan(runtime: Runtime, fleet: Fleet, options: PlanOptions = {}): Promise<Plan> {
-  checkOptions("plan", options, ownerShape);
+  checkOptions("plan", options, planShape);
   const declared = declare(fleet);
   // Marks hold the addresses that Drover gave out, so a plan asks only for those of a VM that it may adopt.
   const adopts = declared.fleet.groups.some(({ members }) => members.some(({ adopt }) => adopt));
   const needsAddresses = ({ mark }: Found): boolean => adopts && !mark;
   const scope = { fleets: [declared.fleet.name], readOnly: true, needsAddresses, signal: options.signal };
-  return withSession(
-    runtime,
-    scope,
-    async (session) => (await planFleet(session, declared, { owner: claimantOf(options) })).work.plan,
-  );
+  return withSession(runtime, scope, async (session) => {
+    const { work } = await planFleet(session, declared, { owner: claimantOf(options) });
+    assertLossAllowed(work.plan, options.allowDataLoss ?? true);
+    return work.plan;
+  });
 }
 
 /** Begins planned work on a fleet, and notes where round-robin stopped. */
-export async function beginFleetWork(session: Session, seen: Survey, work: ApplyWork): Promise<Execution> {
-  const execution = await beginWork(session, seen, work);
+export async function beginFleetWork(
+  session: Session,
+  seen: Survey,
+  work: ApplyWork,
+  consent?: Consent,
+): Promise<Execution> {
+  const execution = await beginWork(session, seen, work, consent);
   if (work.after !== undefined)
     await session.runtime.books.values.update("round-robin", () => work.after, { signal: session.signal });
   return execution;
@@ -64,12 +76,7 @@ export async function noteRestart(session: Session, fleet: string, restart: Flee
 }
 
 export async function apply(runtime: Runtime, fleet: Fleet, options: ApplyOptions = {}): Promise<Result> {
-  const allowDataLoss = z.union([z.boolean(), z.array(z.string())], { error: "Expected a list of keys, or true." });
-  checkOptions("apply", options, {
-    ...ownerShape,
-    plan: z.optional(z.unknown()),
-    allowDataLoss: z.optional(allowDataLoss),
-  });
+  checkOptions("apply", options, { ...planShape, plan: z.optional(z.unknown()) });
   const reviewed = options.plan === undefined ? undefined : readPlan(options.plan);
   const declared = declare(fleet);
   const { name } = declared.fleet;
@@ -78,11 +85,11 @@ export async function apply(runtime: Runtime, fleet: Fleet, options: ApplyOption
   return withSession(runtime, scope, async (session) => {
     const execution = await whilePlacing(session, async () => {
       const { seen, work } = await planFleet(session, declared, { owner: claimantOf(options), reviewed });
-      if (reviewed) assertWithinReview(work.plan, reviewed);
-      assertLossAllowed(work.plan, options.allowDataLoss);
+      const consent = { declared: declared.fleet, allowDataLoss: options.allowDataLoss, reviewed };
+      const begun = await beginFleetWork(session, seen, work, consent);
       // An unfinished restart tells its progress by generations, which this apply may raise.
       if (seen.world.fleets.get(name)?.state.restart) await noteRestart(session, name, undefined);
-      return beginFleetWork(session, seen, work);
+      return begun;
     });
     return carryOut(execution);
   });

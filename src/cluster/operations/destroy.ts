@@ -4,8 +4,11 @@ import { ValidationError } from "../../base/errors.js";
 import { parse } from "../../base/schema.js";
 import type { Fleet } from "../../model/fleet.js";
 import type { Census } from "../../plan/census.js";
-import { planDestroy } from "../../plan/destroy.js";
+import { declaredKeep, planDestroy } from "../../plan/destroy.js";
+import { PLAN_FORMAT } from "../../plan/plan.js";
+import { readPlan } from "../../plan/review.js";
 import { beginWork, carryOut, rehearse } from "../execute/execute.js";
+import { planAssessedRemovals } from "../observe/removals.js";
 import { survey } from "../observe/world.js";
 import type { Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
@@ -20,10 +23,19 @@ export interface DestroyOptions extends CallOptions {
   /** Also deletes the disks that are marked `keep`, and those that earlier deletions kept. */
   deleteKeptDisks?: boolean | undefined;
   dryRun?: boolean | undefined;
+  /** The result of a dry run that was reviewed. Anything more than its steps is refused. */
+  plan?: Pick<Result, "steps"> | undefined;
 }
 
 export async function destroy(runtime: Runtime, fleet: Fleet | string, options: DestroyOptions = {}): Promise<Result> {
-  checkOptions("destroy", options, { owner: z.optional(word), deleteKeptDisks: flag, dryRun: flag });
+  checkOptions("destroy", options, {
+    owner: z.optional(word),
+    deleteKeptDisks: flag,
+    dryRun: flag,
+    plan: z.optional(z.unknown()),
+  });
+  const reviewed =
+    options.plan === undefined ? undefined : readPlan({ version: PLAN_FORMAT, rollouts: [], ...options.plan });
   const declared = typeof fleet === "string" ? undefined : declare(fleet);
   if (declared?.problems.length) throw new ValidationError("The fleet", declared.problems);
   const name = declared?.fleet.name ?? parse(word, fleet, "The fleet's name");
@@ -32,8 +44,13 @@ export async function destroy(runtime: Runtime, fleet: Fleet | string, options: 
 
   return withSession(runtime, { fleets: [name], readOnly: dryRun, signal }, async (session) => {
     const seen = await survey(session);
-    const work = planDestroy(seen.censuses.get(name) as Census, declared?.fleet, { owner, deleteKeptDisks });
-    if (dryRun) return rehearse(session, work);
-    return carryOut(await beginWork(session, seen, work));
+    const census = seen.censuses.get(name) as Census;
+    const rules = { owner, deleteKeptDisks, declaredKeep: declaredKeep(declared?.fleet) };
+    const removals = await planAssessedRemovals(session, [...census.byKey, ...census.superseded], rules);
+    const work = planDestroy(census, declared?.fleet, removals);
+    // The call is its own permission.
+    const consent = { declared: declared?.fleet, allowDataLoss: true, reviewed };
+    if (dryRun) return rehearse(session, work, consent);
+    return carryOut(await beginWork(session, seen, work, consent));
   });
 }

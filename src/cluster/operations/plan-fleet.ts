@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { mapLimited } from "../../base/concurrency.js";
 import { isDroverError, messageOf, type Problem, throwIfAborted, ValidationError } from "../../base/errors.js";
 import type { Intent, Mobility } from "../../drivers/driver.js";
+import type { LostVm } from "../../drivers/observed.js";
 import type { DesiredFleet } from "../../model/desired.js";
 import { expandFleet } from "../../model/expand.js";
 import type { Claimant } from "../../model/owners.js";
@@ -16,6 +17,7 @@ import { openClaims, wantVm } from "../../plan/want.js";
 import type { Task } from "../../plan/work.js";
 import { appendTo, type Guest } from "../../plan/world.js";
 import { tasksOf } from "../execute/execute.js";
+import { planAssessedRemovals } from "../observe/removals.js";
 import { type Survey, survey } from "../observe/world.js";
 import type { Session } from "../session.js";
 
@@ -47,12 +49,19 @@ export async function assessMove(session: Session, guest: Guest): Promise<Mobili
   }
 }
 
+function lostVmOf({ standing }: Subject): LostVm | undefined {
+  if (standing?.status !== "absent" || standing.lostHost === undefined) return undefined;
+  if (standing.record?.id === undefined) return undefined;
+  const { id, name, cpus, memoryMiB, mark } = standing.record;
+  return { id, name, host: standing.lostHost, cpus, memoryMiB, mark };
+}
+
 async function resolveSubject(session: Session, subject: Subject, findings: Findings): Promise<Candidate[]> {
   const { vm, have, platform } = subject;
   const inventory = { hosts: platform.hosts, found: platform.guests, silent: platform.silent };
   try {
     const resolution = await session.read(platform.name, `the check of ${vm.key}`, (it, context) =>
-      it.resolve({ vm, have, inventory }, context),
+      it.resolve({ vm, have, inventory, lost: lostVmOf(subject) }, context),
     );
     if ("refused" in resolution) {
       for (const { path, message } of resolution.refused) findings.refuse(vm, path, message);
@@ -140,12 +149,15 @@ export async function planFleet(
       placement.strategy === "round-robin" ? await runtime.books.values.get("round-robin", { signal }) : undefined;
     const { owner, reviewed } = options;
     const restartTask = options.restart?.(seen, findings);
+    const unlisted = restartTask ? [] : [...matching.unlisted, ...census.superseded];
+    const removals = await planAssessedRemovals(session, unlisted, { owner, deleteKeptDisks: false });
     const work = planApply({
       fleet,
       world,
       census,
       matching,
       candidates,
+      removals,
       findings,
       pools: runtime.pools,
       placement: { ...placement, after },
@@ -156,6 +168,8 @@ export async function planFleet(
     await checkPoolRoom(session, tasksOf(work), findings);
     await askForReviews(session, work, findings);
     findings.throwIfRefused();
+    work.plan.warnings = [...new Set([...work.plan.warnings, ...session.warnings])];
+    session.warnings.clear();
     return { seen, work };
   } catch (error) {
     // The faults of the input come first, even if the platform could not be asked for more.

@@ -9,7 +9,7 @@ import { expandFleet } from "../../model/expand.js";
 import type { Fleet } from "../../model/fleet.js";
 import { fleetSchema } from "../../model/fleet-schema.js";
 import type { Vm } from "../../model/vm.js";
-import { assertLossAllowed } from "../../plan/approval.js";
+import { assertLossAllowed } from "../../plan/guard.js";
 import type { Plan } from "../../plan/plan.js";
 import { type ClusterConfig, clusterConfigSchema } from "./config.js";
 import { assertValid, certainProblems, checkForFunctions, findUnknowns } from "./inputs.js";

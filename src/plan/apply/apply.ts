@@ -4,8 +4,9 @@ import type { Claimant } from "../../model/owners.js";
 import type { PlaceOptions } from "../../placement/types.js";
 import { type Budget, resolveFloor } from "../../rollout/budget.js";
 import type { Census } from "../census.js";
+import { findForbiddenLosses } from "../guard.js";
 import { PLAN_FORMAT, type Plan, type PlannedRollout } from "../plan.js";
-import { planRemovals } from "../removals.js";
+import type { Removals } from "../removals.js";
 import { openClaims, type Pools, type Recipe, wantVm } from "../want.js";
 import { freeStage, type Lane, type Refresh, type Stage, stepFor, type Task, type Work } from "../work.js";
 import { appendTo, type World } from "../world.js";
@@ -21,6 +22,8 @@ export interface ApplyInput {
   census: Census;
   matching: Matching;
   candidates: Candidate[];
+  /** The deletion of what the fleet owns and does not list. */
+  removals: Removals;
   findings: Findings;
   pools: Pools;
   placement: PlaceOptions;
@@ -53,7 +56,8 @@ class ApplyPlanner {
   }
 
   plan(): ApplyWork {
-    const { fleet, world, census, matching, candidates, findings, placement, reviewed, restartTask } = this.input;
+    const { fleet, world, census, matching, candidates, removals, findings, placement, reviewed, restartTask } =
+      this.input;
     const regular = candidates.filter(({ vm }) => !vm.spare);
     const needs = new Map(regular.map((candidate) => [candidate, this.needOf(candidate)]));
     const budgets = this.budget(regular, needs);
@@ -84,13 +88,12 @@ class ApplyPlanner {
     }
     for (const spare of spares.all) if (!dropped.has(spare)) this.retire(spare, spares.used.includes(spare));
 
-    const unlisted = [...matching.unlisted, ...census.superseded];
-    const removals = planRemovals(restartTask ? [] : unlisted, { owner: this.input.owner, deleteKeptDisks: false });
-    for (const problem of removals.problems) findings.add(problem, "protected");
+    for (const problem of removals.problems) findings.add(problem, "unsupported");
     const { lanes, rollouts } = this.lay(budgets, removals.tasks);
+    const tasks = lanes.flatMap(({ stages }) => stages.flatMap((stage) => stage.tasks));
+    for (const problem of findForbiddenLosses(tasks, fleet)) findings.add(problem, "protected");
     findings.throwIfRefused();
 
-    const tasks = lanes.flatMap(({ stages }) => stages.flatMap((stage) => stage.tasks));
     const warnings = [...census.warnings, ...removals.warnings, ...findings.warnings, ...hintAtRenames(tasks)];
     const blocked = [...findings.blocked, ...removals.blocked];
     const plan = { version: PLAN_FORMAT, steps: tasks.map(({ step }) => step), blocked, warnings, rollouts };

@@ -34,6 +34,17 @@ function checkPin({ vm, platform }: Subject, findings: Findings): void {
   findings.refuse(vm, "placement.host", `There is no host "${host}". ${suggest(host, known)}`);
 }
 
+function checkFailover({ vm, platform }: Subject, findings: Findings): void {
+  if (!vm.failover) return;
+  if (!platform.canFailOver) {
+    const message = `The driver "${platform.name}" cannot start a VM on another host. Remove failover.`;
+    findings.refuse(vm, "failover", message, "unsupported");
+  } else if (vm.autostart) {
+    const message = "A host that returns would start a second copy on the same disks. Remove autostart or failover.";
+    findings.refuse(vm, "autostart", message);
+  }
+}
+
 function checkLasting({ vm, have }: Subject, findings: Findings): void {
   if (have && vm.id !== undefined && vm.id !== have.id) {
     findings.refuse(vm, "id", `${vm.name} has the id ${have.id}, and an id never changes. Correct it or leave it out.`);
@@ -64,6 +75,7 @@ export function checkSubjects(subjects: readonly Subject[], world: World, pools:
       holders.get(what)?.find((guest) => guest.id !== member.guest?.id && guest.mark?.uid !== member.uid);
     checkPools(subject, pools, findings);
     checkPin(subject, findings);
+    checkFailover(subject, findings);
     checkLasting(subject, findings);
     const taker = have || vm.id === undefined ? undefined : otherHolder(`${platform.name}/${vm.id}`);
     if (taker)

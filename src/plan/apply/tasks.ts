@@ -2,6 +2,7 @@ import { type Json, sameJson } from "../../base/json.js";
 import { formatSize } from "../../base/units.js";
 import type { Diff, Wanted } from "../../drivers/driver.js";
 import { type Change, isDisruptive } from "../../model/change.js";
+import { disksOnGoneHost, lossesOf } from "../../model/loss.js";
 import type { Mark } from "../../model/mark.js";
 import { isAdoption, type Recipe, wantVm } from "../want.js";
 import { type ConvergeTask, type Member, type MigrateTask, type Refresh, stepFor } from "../work.js";
@@ -24,6 +25,7 @@ function markChanges(have: Mark, want: Mark): Change[] {
     ...changed("coOwners", have.coOwners?.length, want.coOwners?.length),
     ...changed("group", have.group, want.group),
     ...changed("protect", have.rules.protect ?? false, want.rules.protect ?? false),
+    ...changed("failover", have.rules.failover ?? false, want.rules.failover ?? false),
     ...want.disks.flatMap(({ name, keep }) =>
       changed(`disks.${name}.keep`, have.disks.find((d) => d.name === name)?.keep ?? keep, keep),
     ),
@@ -65,7 +67,7 @@ export function createTask({ member, standing }: Candidate, recipe: Recipe, { ho
     host,
     reason: [history, why].filter(Boolean).join("; ") || null,
     changes: describeNew(recipe),
-    loses: lostHost === undefined || recipe.vm.spare ? [] : [`its disks on ${lostHost}`],
+    losses: lostHost === undefined || recipe.vm.spare ? [] : (recipe.resolution.losses ?? [disksOnGoneHost(lostHost)]),
   });
   return {
     kind: "converge",
@@ -130,15 +132,6 @@ export function changeNeed(candidate: Candidate, have: Guest, recipe: Recipe, fi
     return isCurrent ? undefined : { refresh: { member, mark: want.mark } };
   }
 
-  const loses = vm.spare ? [] : diff.loses;
-  if (vm.protect && loses.length > 0) {
-    findings.refuse(
-      vm,
-      "protect",
-      `${vm.name} is protected, and this would lose its ${loses.join(" and ")}.`,
-      "protected",
-    );
-  }
   const action = isAdoption(recipe) ? "adopt" : diff.replaces ? "replace" : "update";
   const step = stepFor(member, {
     action,
@@ -146,7 +139,7 @@ export function changeNeed(candidate: Candidate, have: Guest, recipe: Recipe, fi
     host: recipe.host,
     changes,
     downtime: diff.downtime,
-    loses,
+    losses: vm.spare ? [] : lossesOf(diff),
   });
   const disruptive = wouldDisrupt(candidate, have, want, diff);
   const isPowered = diff.changes.some(({ field }) => field === "state");

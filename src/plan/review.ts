@@ -3,6 +3,7 @@ import { DroverError, type Problem, ValidationError } from "../base/errors.js";
 import { isPlainObject, sameJson } from "../base/json.js";
 import { parse } from "../base/schema.js";
 import { worstDowntime } from "../model/change.js";
+import { lossesBeyond, lossesOf } from "../model/loss.js";
 import { PLAN_FORMAT, type Plan, type Step } from "./plan.js";
 import { appendTo } from "./world.js";
 
@@ -37,6 +38,12 @@ export function readPlan(plan: unknown): Plan {
   return plan as Plan;
 }
 
+function coversLosses(reviewed: Step, step: Step): boolean {
+  // The first release took a VM that is built again to lose everything, and said so only in words.
+  const losesAll = reviewed.action === "create" && reviewed.loses.length > 0 && !reviewed.losses;
+  return losesAll || lossesBeyond(lossesOf(step), reviewed).length === 0;
+}
+
 function covers(reviewed: Step, step: Step): boolean {
   if (reviewed.uid !== null && reviewed.uid !== step.uid) return false;
   // A step that an earlier run of this plan began may show as a lesser one, which finishes it.
@@ -48,7 +55,7 @@ function covers(reviewed: Step, step: Step): boolean {
     (!choosesHost || reviewed.host === step.host) &&
     (worstDowntime(step.downtime, reviewed.downtime) === reviewed.downtime ||
       (isFinishing && reviewed.action === "create")) &&
-    step.loses.every((loss) => reviewed.loses.includes(loss)) &&
+    coversLosses(reviewed, step) &&
     step.changes.every(
       ({ field, to }) =>
         field === "unfinished" ||
@@ -79,16 +86,4 @@ export function assertWithinReview(plan: Plan, reviewed: Plan): void {
       problems.push({ path: group ?? "rollout", message: `The floor is now ${floor}, not ${promised}. Plan again.` });
   }
   if (problems.length > 0) throw new ValidationError("The reviewed plan", problems, "plan-changed");
-}
-
-export function assertLossAllowed({ steps }: Plan, allowed: boolean | readonly string[] = false): void {
-  if (allowed === true) return;
-  const keys = new Set(allowed || []);
-  const problems = steps
-    .filter(({ key, loses }) => loses.length > 0 && !keys.has(key))
-    .map(({ key, action, loses }) => ({
-      path: key,
-      message: `To ${action} it loses ${loses.join(" and ")}. If that is meant, add ${JSON.stringify(key)} to allowDataLoss.`,
-    }));
-  if (problems.length > 0) throw new ValidationError("The plan", problems, "data-loss");
 }

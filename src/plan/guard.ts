@@ -1,0 +1,71 @@
+import { type Problem, ValidationError } from "../base/errors.js";
+import type { DesiredFleet, DesiredVm } from "../model/desired.js";
+import { describeLosses, lossesOf } from "../model/loss.js";
+import { type AllowDataLoss, permissionFor, readPermissions } from "./permission.js";
+import type { Plan } from "./plan.js";
+import { assertWithinReview } from "./review.js";
+import type { Task } from "./work.js";
+
+/** What the caller has agreed to. Left empty, it lets nothing be lost. */
+export interface Consent {
+  /** Its `protect` holds beside that of the marks. */
+  declared?: DesiredFleet | undefined;
+  allowDataLoss?: AllowDataLoss | undefined;
+  reviewed?: Plan | undefined;
+}
+
+/** The disks that must outlive the task. A disk on a host that is gone is past saving. */
+function keptBy(task: Task): readonly string[] {
+  if (task.kind === "remove") return task.keep;
+  const disks = task.member.guest?.mark?.disks ?? [];
+  return disks.filter(({ keep }) => keep).map(({ name }) => name);
+}
+
+function findBreach(task: Task, vm: DesiredVm | undefined, declared: DesiredFleet | undefined): Problem | undefined {
+  const { step, member } = task;
+  const losses = lossesOf(step);
+  // A task that writes the declaration lifts `protect` as it goes. Any other leaves the mark's in force.
+  const isMarked = task.kind !== "converge" && (member.guest?.mark ?? member.record?.mark)?.rules.protect;
+  if (task.kind === "remove" && (isMarked || vm?.protect)) {
+    const remedy = isMarked ? "Apply it with protect: false first, or disown it." : "Remove protect first.";
+    return { path: step.key, message: `It is protected, so it is not deleted. ${remedy}` };
+  }
+  if (isMarked || vm?.protect) {
+    const path = vm?.protect && declared ? declared.pathOf(vm, "protect") : step.key;
+    return { path, message: `${step.name} is protected, and this would lose its ${describeLosses(losses)}.` };
+  }
+  const kept = losses.filter((loss) => loss.kind === "disk" && keptBy(task).includes(loss.name));
+  if (kept.length === 0) return undefined;
+  const message = `This would lose its ${describeLosses(kept)}, which is kept. Apply it with keep: false first.`;
+  return { path: step.key, message };
+}
+
+/** The losses that `protect` and `keep` forbid, whatever the caller allows. */
+export function findForbiddenLosses(tasks: readonly Task[], declared: DesiredFleet | undefined): Problem[] {
+  const losing = tasks.filter(({ step }) => step.loses.length > 0);
+  if (losing.length === 0) return [];
+  const vms = new Map(declared?.groups.flatMap(({ members }) => members.map((vm) => [vm.key, vm] as const)));
+  return losing.flatMap((task) => findBreach(task, vms.get(task.step.key), declared) ?? []);
+}
+
+export function assertLossAllowed({ steps }: Pick<Plan, "steps">, allowed?: AllowDataLoss): void {
+  const mayLose = readPermissions(allowed);
+  const problems = steps.flatMap((step): Problem[] => {
+    const losses = lossesOf(step);
+    const refused = losses.filter((loss) => !mayLose(step, loss));
+    if (refused.length === 0) return [];
+    // A deleted VM takes everything with it, so a narrower entry would spare nothing.
+    const entry = JSON.stringify(step.action === "delete" ? step.key : permissionFor(step.key, losses));
+    const message = `To ${step.action} it loses ${describeLosses(refused)}. If that is meant, add ${entry} to allowDataLoss.`;
+    return [{ path: step.key, message }];
+  });
+  if (problems.length > 0) throw new ValidationError("The plan", problems, "data-loss");
+}
+
+/** Stands between every planner and the executor. It reads only the steps, so it holds for any kind of task. */
+export function guard(plan: Plan, tasks: readonly Task[], { declared, allowDataLoss, reviewed }: Consent): void {
+  const forbidden = findForbiddenLosses(tasks, declared);
+  if (forbidden.length > 0) throw new ValidationError("The plan", forbidden, "protected");
+  if (reviewed) assertWithinReview(plan, reviewed);
+  assertLossAllowed({ steps: tasks.map(({ step }) => step) }, allowDataLoss);
+}
