@@ -31,7 +31,7 @@ const DRIVER_CALLS = [
   ...["observe", "listsOnly", "lookup", "resolve", "review", "proposeIds", "assessMove", "probe", "close"],
   ...["converge", "settle", "writeMark", "power", "migrate", "finishMigration", "discard", "remove"],
 ];
-const STORE_CALLS = ["get", "list", "compareAndSwap", "close"];
+const STORE_CALLS = ["get", "list", "relist", "compareAndSwap", "close"];
 
 const isContext = (value: unknown): value is DriverContext => typeof Object(value).beforeWrite === "function";
 

@@ -1,7 +1,13 @@
 export type { CapabilityCall } from "./capability-calls.js";
 export type { ConformanceCheck } from "./conformance-check.js";
 export { type CrashableRunner, crashableRunner, type RunnerParts } from "./crash.js";
-export { type DriverConformanceOptions, driverConformance, type WitnessedVm } from "./driver-conformance.js";
+export { driverConformance } from "./driver-conformance/driver-conformance.js";
+export type {
+  DriverConformanceOptions,
+  HandWork,
+  WitnessedSetting,
+  WitnessedVm,
+} from "./driver-conformance/options.js";
 export { memoryDriver } from "./memory-driver/memory-driver.js";
 export type {
   DriverCall,
