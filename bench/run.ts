@@ -4,7 +4,18 @@ import { spawnSync } from "node:child_process";
 import { cpus, totalmem } from "node:os";
 import { parseArgs } from "node:util";
 
-const TOPICS = ["scale", "rollout", "placement", "packing", "allocation", "tunnel", "libvirt", "proxmox", "openstack"];
+const TOPICS = [
+  "scale",
+  "rollout",
+  "placement",
+  "resilience",
+  "packing",
+  "allocation",
+  "tunnel",
+  "libvirt",
+  "proxmox",
+  "openstack",
+];
 
 const { values, positionals } = parseArgs({ options: { packing: { type: "string" } }, allowPositionals: true });
 const unknown = positionals.filter((topic) => !TOPICS.includes(topic));

@@ -14,7 +14,6 @@ const SHAPES = [
   [4, 8, 32],
   [2, 16, 64],
 ] as const;
-const LOAD = 0.6;
 
 function xorshift(seed: number): () => number {
   let state = Math.imul(seed, 2654435761) >>> 0 || 1;
@@ -39,8 +38,8 @@ function pick<T>(random: () => number, items: readonly T[], weightOf: (item: T) 
 
 const numbered = (prefix: string, index: number): string => prefix + String(index).padStart(5, "0");
 
-/** VMs without hosts, 30% of them in groups of three, and hosts that they would fill to about 60%. Disk never binds. */
-export function emptyCluster(hostCount: number, vmCount: number, random = xorshift(1)): Snapshot {
+/** VMs without hosts, 30% of them in groups of three, and hosts that they would fill to about `load`. Disk never binds. */
+export function emptyCluster(hostCount: number, vmCount: number, random = xorshift(1), load = 0.6): Snapshot {
   const vms = Array.from({ length: vmCount }, (_, index): PlacementVm => {
     const [, cpus, gib] = pick(random, SHAPES, ([weight]) => weight);
     const group = index < Math.floor(vmCount / 10) * 3 ? numbered("g", Math.floor(index / 3)) : undefined;
@@ -49,7 +48,7 @@ export function emptyCluster(hostCount: number, vmCount: number, random = xorshi
   const scales = Array.from({ length: hostCount }, (_, index) => (index % 4 === 3 ? 1.5 : 1));
   const units = scales.reduce((sum, scale) => sum + scale, 0);
   const base = (resource: "cpus" | "memoryMiB", step: number): number =>
-    Math.ceil(vms.reduce((sum, vm) => sum + vm[resource], 0) / LOAD / units / step) * step;
+    Math.ceil(vms.reduce((sum, vm) => sum + vm[resource], 0) / load / units / step) * step;
   const [cpus, memoryMiB] = [base("cpus", 2), base("memoryMiB", 8192)];
   const hosts = scales.map(
     (scale, index): PlacementHost => ({
@@ -63,9 +62,9 @@ export function emptyCluster(hostCount: number, vmCount: number, random = xorshi
 }
 
 /** A valid but uneven cluster: each host draws an attraction, and VMs land in proportion to it. */
-export function skewedCluster(hostCount: number, vmCount: number, seed: number): Snapshot {
+export function skewedCluster(hostCount: number, vmCount: number, seed: number, load = 0.6): Snapshot {
   const random = xorshift(seed);
-  const { hosts, vms } = emptyCluster(hostCount, vmCount, random);
+  const { hosts, vms } = emptyCluster(hostCount, vmCount, random, load);
   const slots = hosts.map((host) => ({
     host,
     pull: 0.02 + random() ** 2,

@@ -5,6 +5,7 @@ import { join } from "node:path";
 import type { Move, Snapshot } from "drover/placement";
 
 const GROUP_UUID = "00000000-0000-0000-0000-000000000001";
+const NO_NODE_MEMORY = "--static-kvm-node-memory=0";
 const POLICY = "1024,1,1024,1,1,0|1,1,1,1,1,0;16777216,4096,1073741824,16,8,12|sharedfile|1.0|32.0";
 
 /** The text backend of htools(1). Storage is shared and a group is an exclusion tag, so only memory, vCPUs and groups count. */
@@ -33,7 +34,7 @@ function run(tool: string, cluster: Snapshot, flags: string[]): { output: string
   try {
     const file = join(folder, "cluster.txt");
     writeFileSync(file, toText(cluster));
-    const timed = ['TIMEFORMAT="cpu %3U %3S"; time "$@"', "bash", tool, "-t", file, "--static-kvm-node-memory=0"];
+    const timed = ['TIMEFORMAT="cpu %3U %3S"; time "$@"', "bash", tool, "-t", file];
     const { status, stdout, stderr } = spawnSync("bash", ["-c", ...timed, ...flags], {
       encoding: "utf8",
       maxBuffer: 2 ** 28,
@@ -49,7 +50,7 @@ function run(tool: string, cluster: Snapshot, flags: string[]): { output: string
 
 /** `--ignore-dynu` drops the count of VMs from hbal's score, which leaves the spread of memory and of vCPUs. */
 export function hbal(cluster: Snapshot, flags: string[] = []): { moves: Move[]; cpuMs: number } {
-  const { output, cpuMs } = run("hbal", cluster, ["--ignore-dynu", ...flags]);
+  const { output, cpuMs } = run("hbal", cluster, [NO_NODE_MEMORY, "--ignore-dynu", ...flags]);
   const lines = [...output.matchAll(/^\s*\d+\. (\S+) +(\S+) +=> (\S+)/gm)];
   return { moves: lines.map(([, name = "", from = "", to = ""]) => ({ name, from, to })), cpuMs };
 }
@@ -64,6 +65,7 @@ export function hspaceRate(cluster: Snapshot, count: number): number {
   ];
   const allocate = (limit: number): { placed: number; cpuMs: number } => {
     const { output, cpuMs } = run("hspace", cluster, [
+      NO_NODE_MEMORY,
       ...shape,
       "--no-capacity-checks",
       "--machine-readable",
@@ -78,3 +80,13 @@ export function hspaceRate(cluster: Snapshot, count: number): number {
   const [base, full] = [allocate(1), allocate(count)];
   return (1000 * (full.placed - base.placed)) / (full.cpuMs - base.cpuMs);
 }
+
+/** How many hosts hcheck finds that cannot be evacuated. */
+export function hcheck(cluster: Snapshot): { failing: number; cpuMs: number } {
+  const { output, cpuMs } = run("hcheck", cluster, ["--machine-readable", "--no-simulation"]);
+  return { failing: Number(/HCHECK_INIT_CLUSTER_GN1_FAIL=(\d+)/.exec(output)?.[1]), cpuMs };
+}
+
+/** The number of waves in which hroller would empty every host. */
+export const hrollerWaves = (cluster: Snapshot): number =>
+  run("hroller", cluster, ["--full-evacuation", "--no-headers"]).output.trim().split("\n").length;

@@ -1,5 +1,5 @@
 import { Evenness, type Gauge } from "./evenness.js";
-import type { Itinerary } from "./itinerary.js";
+import type { Itinerary, Leg } from "./itinerary.js";
 import { type Model, type Node, put, ROUNDING, type Unit } from "./model.js";
 import { isBound } from "./order.js";
 import { costOf, crowding } from "./rules.js";
@@ -12,8 +12,6 @@ const MOVE_WIDTH = 48;
 const EXCHANGE_WIDTHS = [3, 24];
 const MOST_RECONSIDERED = 100;
 const WHY = "evens the load";
-
-type Leg = readonly [unit: Unit, to: Node];
 
 /** The score that a step must get below to be worth its migrations. */
 const barOf = ({ score, gauges }: Evenness): number => score - LEAST_GAIN / gauges.length;
@@ -44,7 +42,7 @@ function bestMove(evenness: Evenness, plan: Itinerary, bar: number): Leg[] | und
       if (!isFree(unit) || !plan.allows(unit)) continue;
       for (const to of targets) {
         const score = evenness.scoreAfter(from, to, unit.cpus, unit.memoryMiB);
-        if (score >= lowest || to === from || !welcomes(to.node, unit)) continue;
+        if (score >= lowest || to === from || plan.bars(unit, to.node) || !welcomes(to.node, unit)) continue;
         lowest = score;
         best = [[unit, to.node]];
       }
@@ -82,6 +80,7 @@ function bestExchange(evenness: Evenness, plan: Itinerary, bar: number, width: n
         for (const other of others) {
           const score = evenness.scoreAfter(from, to, unit.cpus - other.cpus, unit.memoryMiB - other.memoryMiB);
           if (score >= lowest || unit.vms.length + other.vms.length > plan.movesLeft) continue;
+          if (plan.bars(unit, to.node) || plan.bars(other, from.node)) continue;
           const legs = inTurn(unit, from.node, other, to.node) ?? inTurn(other, to.node, unit, from.node);
           if (legs) [best, lowest] = [legs, score];
         }
@@ -138,7 +137,7 @@ export function balance(model: Model, plan: Itinerary, effort: Effort): void {
     let legs = bestMove(evenness, plan, bar);
     for (const width of effort === "thorough" ? EXCHANGE_WIDTHS : []) legs ??= bestExchange(evenness, plan, bar, width);
     if (!legs) return;
-    for (const [unit, to] of legs) plan.add(unit, to, WHY);
+    plan.propose(legs, WHY);
   }
   reconsider(model, plan);
 }

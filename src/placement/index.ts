@@ -1,6 +1,8 @@
 export type { Spread } from "../base/spread.js";
+export { planMaintenance } from "./maintenance.js";
 export { place } from "./place.js";
 export { planRebalance } from "./rebalance.js";
+export { checkResilience } from "./resilience.js";
 export type {
   Assignment,
   Breach,
@@ -10,6 +12,8 @@ export type {
   Effort,
   FilterHost,
   Imbalance,
+  Maintenance,
+  MaintenanceOptions,
   Move,
   Placement,
   PlacementHost,
@@ -17,10 +21,16 @@ export type {
   PlaceOptions,
   Rebalance,
   RebalanceOptions,
+  Resilience,
+  ResilienceOptions,
+  ResilienceVerdict,
   Resources,
+  Scenario,
   ScoreHost,
   Snapshot,
   Strategy,
   StrategyName,
+  Tolerance,
   Unplaced,
+  Wave,
 } from "./types.js";

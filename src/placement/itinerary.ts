@@ -1,4 +1,4 @@
-import { type Node, put, type Unit } from "./model.js";
+import { checkpoint, type Node, put, type Unit } from "./model.js";
 import { accepts } from "./rules.js";
 
 export interface Trip {
@@ -7,6 +7,10 @@ export interface Trip {
   readonly to: Node;
   readonly why: string;
 }
+
+export type Leg = readonly [unit: Unit, to: Node];
+
+const MOST_REFUSALS = 400;
 
 function undo(trips: readonly Trip[]): void {
   for (const { unit, from } of trips.toReversed()) put(unit, from);
@@ -27,12 +31,44 @@ function attempt(trips: readonly Trip[], isSafe = accepts): boolean {
 /** The moves planned so far. Each is made on the model as it is added, so their order is safe to run. */
 export class Itinerary {
   trips: Trip[] = [];
+  private objection: (() => string | undefined) | undefined;
+  private readonly barred = new Map<Unit, Set<Node>>();
+  private refusals = 0;
 
   /** `movesLeft` counts VMs, not units. */
   constructor(public movesLeft: number) {}
 
   allows(unit: Unit): boolean {
-    return unit.movable && unit.vms.length <= this.movesLeft;
+    return unit.movable && unit.vms.length <= this.movesLeft && this.refusals < MOST_REFUSALS;
+  }
+
+  /** From now on, `propose` takes no step after which `objection` gives a reason. */
+  guard(objection: () => string | undefined): void {
+    this.objection = objection;
+  }
+
+  /** Whether this move has been proposed and refused. */
+  bars(unit: Unit, to: Node): boolean {
+    return this.refusals >= MOST_REFUSALS || (this.refusals > 0 && this.barred.get(unit)?.has(to) === true);
+  }
+
+  /** Adds the legs of one step, unless the guard objects. They are then barred, so that the next best is proposed. */
+  propose(legs: readonly Leg[], why: string): boolean {
+    if (this.objection) {
+      const restore = checkpoint(legs.map(([unit]) => unit));
+      const isRefused = legs.some(([unit, to]) => {
+        put(unit, to);
+        return this.objection?.() !== undefined;
+      });
+      restore();
+      if (isRefused) {
+        for (const [unit, to] of legs) this.barred.set(unit, (this.barred.get(unit) ?? new Set()).add(to));
+        this.refusals++;
+        return false;
+      }
+    }
+    for (const [unit, to] of legs) this.add(unit, to, why);
+    return true;
   }
 
   add(unit: Unit, to: Node, why: string): void {
@@ -46,7 +82,8 @@ export class Itinerary {
     const { trips, movesLeft } = this;
     const index = trips.indexOf(trip);
     const later = trips.slice(index + 1);
-    if (later.some(({ unit }) => unit === trip.unit)) return undefined;
+    // The guard has judged the states along these trips, and no others.
+    if (this.objection || later.some(({ unit }) => unit === trip.unit)) return undefined;
     const replay = (): void => {
       for (const { unit, to } of trips.slice(index)) put(unit, to);
       this.trips = trips;
@@ -67,6 +104,7 @@ export class Itinerary {
 
   /** Where a unit moves twice, sends it straight to its last host if that is safe. The end state stays the same. */
   shorten(): void {
+    if (this.objection) return;
     const latest = new Map<Unit, Trip>();
     for (const second of [...this.trips]) {
       const first = latest.get(second.unit);

@@ -1,16 +1,18 @@
+import { admit, watchResilience } from "./admission.js";
 import { buildModel } from "./build-model.js";
 import { loadOf, type Model, type Node, shareOf, type Unit } from "./model.js";
 import { boundFirst, hardestFirst } from "./order.js";
 import { closeHosts, firstFit, fitTheRest } from "./pack.js";
 import { seededRandom } from "./random.js";
 import { refusalsReader } from "./reasons.js";
+import { resilienceOf } from "./resilience.js";
 import { othersNear } from "./rules.js";
-import { placeAtRandom, placeByCustom, placeByRank, placeInTurn } from "./strategies.js";
+import { filterReason, placeAtRandom, placeByCustom, placeByRank, placeInTurn, toCandidate } from "./strategies.js";
 import type { Placement, PlacementVm, PlaceOptions, Snapshot, StrategyName } from "./types.js";
 import { validate } from "./validate.js";
 
 interface Outcome {
-  /** What a custom filter said of each host. */
+  /** What a custom filter, or `tolerate`, said of each host. */
   filtered?: Map<Unit, Map<string, string>>;
   after?: string | undefined;
 }
@@ -38,6 +40,15 @@ function runStrategy(model: Model, units: readonly Unit[], options: PlaceOptions
   fitTheRest(model, units, effort, random);
   if (strategy === "pack") closeHosts(model, units, effort, random);
   return outcome;
+}
+
+function runWithin(model: Model, units: readonly Unit[], options: PlaceOptions): Outcome {
+  const watch = watchResilience(model, options);
+  const { filtered = new Map(), after } = runStrategy(model, units, options);
+  const custom = typeof options.strategy === "object" ? options.strategy : {};
+  const allows = (unit: Unit, node: Node): boolean =>
+    !custom.filter || filterReason(custom, unit, toCandidate(node)) === undefined;
+  return { filtered: new Map([...filtered, ...admit(model, units, { watch, allows })]), after };
 }
 
 const percent = (amount: number, capacity: number): number => Math.round(100 * shareOf(amount, capacity));
@@ -69,7 +80,7 @@ export function place(snapshot: Snapshot, options: PlaceOptions = {}): Placement
   const { strategy = "least-loaded" } = options;
   const model = buildModel(snapshot, options);
   const units = model.units.some((unit) => unit.node) ? model.units.filter((unit) => !unit.node) : model.units;
-  const { filtered, after } = runStrategy(model, units, options);
+  const { filtered, after } = (options.tolerate ? runWithin : runStrategy)(model, units, options);
 
   const explain = explainer(model, CHOSEN_AS[typeof strategy === "string" ? strategy : "custom"]);
   const refusals = refusalsReader(model.nodes, "is refused by the strategy's filter");
@@ -95,5 +106,6 @@ export function place(snapshot: Snapshot, options: PlaceOptions = {}): Placement
     const unit = vm.host == null ? (followers.get(vm) ?? units[next++]) : undefined;
     if (unit) report(vm, unit);
   }
+  if (options.tolerate) result.resilience = resilienceOf(model, options);
   return result;
 }

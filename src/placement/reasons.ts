@@ -14,9 +14,9 @@ import {
 import { breaksSpread, isSettled, lacksZone, leavesKin } from "./rules.js";
 import type { Resources } from "./types.js";
 
-const NOUNS: Record<Resource, string> = { cpus: "CPU", memoryMiB: "memory", diskGiB: "disk" };
+export const NOUNS: Record<Resource, string> = { cpus: "CPU", memoryMiB: "memory", diskGiB: "disk" };
 
-function amount(resource: Resource, value: number): string {
+export function amount(resource: Resource, value: number): string {
   const rounded = Math.round(value * 1000) / 1000;
   if (resource === "cpus") return plural(rounded, "vCPU");
   return resource === "memoryMiB" ? formatSize(rounded) : `${rounded}GiB`;

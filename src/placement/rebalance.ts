@@ -1,3 +1,4 @@
+import { watchResilience } from "./admission.js";
 import { balance } from "./balance.js";
 import { buildModel } from "./build-model.js";
 import { evacuate, isLeaving } from "./evacuate.js";
@@ -6,7 +7,8 @@ import { Itinerary } from "./itinerary.js";
 import type { Model } from "./model.js";
 import { seededRandom } from "./random.js";
 import { brokenRules, excesses, refusalsReader } from "./reasons.js";
-import { repair } from "./repair.js";
+import { repairRules, repairSpread } from "./repair.js";
+import { resilienceOf } from "./resilience.js";
 import type { Breach, Move, Rebalance, RebalanceOptions, Snapshot, Unplaced } from "./types.js";
 import { validate } from "./validate.js";
 
@@ -40,7 +42,9 @@ function planRound(model: Model, movesLeft: number, options: RebalanceOptions): 
   const plan = new Itinerary(movesLeft);
   if (options.drain) evacuate(model, plan, effort, seededRandom(options.seed));
   else {
-    repair(model, plan);
+    repairRules(model, plan);
+    if (options.tolerate) plan.guard(watchResilience(model, options));
+    repairSpread(model, plan);
     if (options.balance !== false) balance(model, plan, effort);
     plan.shorten();
   }
@@ -79,5 +83,6 @@ export function planRebalance(snapshot: Snapshot, options: RebalanceOptions = {}
   const after = new Evenness(model.nodes).imbalance;
   // A drain lets a VM leave the ones that it is kept with, but being apart from them is still a breach.
   const atRest = options.drain ? buildModel({ hosts: snapshot.hosts, vms }, { ...options, drain: [] }) : model;
-  return { moves, why, stuck: findStuck(model), breaches: findBreaches(atRest), before, after };
+  const result = { moves, why, stuck: findStuck(model), breaches: findBreaches(atRest), before, after };
+  return options.tolerate ? { ...result, resilience: resilienceOf(model, options) } : result;
 }

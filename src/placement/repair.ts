@@ -19,11 +19,12 @@ const isBetter = (a: Target, b: Target | undefined): boolean =>
   !b || a.crowding < b.crowding || (a.crowding === b.crowding && a.score < b.score);
 
 /** The least crowded host that can take `unit` from `from`, and among those the one that leaves the load most even. */
-export function bestTarget(evenness: Evenness, unit: Unit, from: Node): Target | undefined {
+export function bestTarget(evenness: Evenness, unit: Unit, from: Node, plan?: Itinerary): Target | undefined {
   const source = evenness.gaugeOf(from);
   let best: Target | undefined;
   for (const gauge of evenness.gauges) {
-    const cost = gauge.node === from ? Number.POSITIVE_INFINITY : costOf(unit, gauge.node);
+    const cost =
+      gauge.node === from || plan?.bars(unit, gauge.node) ? Number.POSITIVE_INFINITY : costOf(unit, gauge.node);
     if (cost === Number.POSITIVE_INFINITY) continue;
     const target = {
       node: gauge.node,
@@ -86,11 +87,11 @@ function moveWorst(model: Model, plan: Itinerary, list: readonly Offender[], mus
   let rivals = 0;
   for (const offender of list) {
     if (best && (offender.gain < best.offender.gain || ++rivals > MOST_RIVALS)) break;
-    const target = bestTarget(evenness, offender.unit, offender.from);
+    const target = bestTarget(evenness, offender.unit, offender.from, plan);
     if (!target || (mustThin && target.crowding >= offender.gain)) continue;
     if (isBetter(target, best?.target)) best = { offender, target };
   }
-  if (best) plan.add(best.offender.unit, best.target.node, purpose(best.offender));
+  if (best) plan.propose([[best.offender.unit, best.target.node]], purpose(best.offender));
   return best !== undefined;
 }
 
@@ -153,11 +154,15 @@ function clearWay(model: Model, plan: Itinerary, list: readonly Offender[]): boo
   return false;
 }
 
-/** Mends broken hard rules, and then the preferred spread, each time with the move that mends most. */
-export function repair(model: Model, plan: Itinerary): void {
+/** Mends broken hard rules, each time with the move that mends most. */
+export function repairRules(model: Model, plan: Itinerary): void {
   for (;;) {
     const list = offenders(model, plan, hardGain);
     if (!moveWorst(model, plan, list, false) && !clearWay(model, plan, list)) break;
   }
+}
+
+/** The same for the preferred spread. */
+export function repairSpread(model: Model, plan: Itinerary): void {
   while (moveWorst(model, plan, offenders(model, plan, softGain), true));
 }

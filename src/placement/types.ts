@@ -38,6 +38,10 @@ export interface PlacementVm extends Resources {
   excluded?: Readonly<Record<string, string>>;
   /** With `false`, no plan moves it. */
   movable?: boolean;
+  /** With `false`, it can be migrated but is lost with its host, as when its disks are there. */
+  failover?: boolean;
+  /** It takes room, and does not count towards its group's floor. */
+  stopped?: boolean;
 }
 
 /** A cluster at one moment, as plain JSON. Hosts may already be overfull, and rules already broken. */
@@ -84,7 +88,9 @@ export interface ConstraintOptions {
 }
 
 /** The options of `place`. */
-export interface PlaceOptions extends ConstraintOptions {
+export interface PlaceOptions extends ConstraintOptions, Pick<ResilienceOptions, "floors"> {
+  /** Leaves a VM unplaced rather than let the cluster fail a loss that it survives now. */
+  tolerate?: Tolerance;
   /** Default `"least-loaded"`. */
   strategy?: Strategy;
   /** Default `"quick"`. */
@@ -117,10 +123,14 @@ export interface Placement {
   unplaced: Unplaced[];
   /** With `round-robin`: the `after` to give to the next call. */
   after?: string;
+  /** With `tolerate`: how the cluster stands with the VMs placed. */
+  resilience?: Resilience;
 }
 
 /** The options of `planRebalance`. */
-export interface RebalanceOptions extends ConstraintOptions {
+export interface RebalanceOptions extends ConstraintOptions, Pick<ResilienceOptions, "floors"> {
+  /** Only a drain, or the repair of a hard rule, may make the cluster fail a loss that it survives now. */
+  tolerate?: Tolerance;
   /** The most moves to plan. Repairs come first. */
   maxMoves?: number;
   /** Hosts to empty. Only their VMs move. */
@@ -166,4 +176,69 @@ export interface Rebalance {
   breaches: Breach[];
   before: Imbalance;
   after: Imbalance;
+  /** With `tolerate`: how the cluster stands after the moves. Drained hosts take no VM in it. */
+  resilience?: Resilience;
+}
+
+/** The loss that a cluster should survive: any so many hosts, or all that share one value of a label such as `"rack"`. */
+export type Tolerance = { hosts: number } | { label: string };
+
+/** The options of `checkResilience`. */
+export interface ResilienceOptions extends ConstraintOptions {
+  /** Default `{ hosts: 1 }`. */
+  tolerate?: Tolerance;
+  /** By group, the fewest members that must run once the failover is through. */
+  floors?: Readonly<Record<string, number>>;
+  /** Default `"quick"`. `"thorough"` searches longer before it calls a loss undecided. */
+  effort?: Effort;
+}
+
+/** `undecided` means that the search neither found a placement nor ruled one out. */
+export type ResilienceVerdict = "safe" | "unsafe" | "undecided";
+
+/** One loss, and what becomes of the VMs that were on those hosts. The other VMs stay where they are. */
+export interface Scenario {
+  hosts: string[];
+  verdict: ResilienceVerdict;
+  /** Where each VM starts again. Empty unless they all fit. */
+  assignments: Assignment[];
+  /** The VMs that cannot start elsewhere, whatever the room. They count only against a floor. */
+  lost: string[];
+  /** Why it is not safe. */
+  reason: string | null;
+}
+
+/** The result of `checkResilience`. */
+export interface Resilience {
+  /** That of the worst scenario. */
+  verdict: ResilienceVerdict;
+  /** Why it is not safe, naming the loss. */
+  reason: string | null;
+  scenarios: Scenario[];
+}
+
+/** The options of `planMaintenance`. */
+export interface MaintenanceOptions extends ConstraintOptions {
+  /** The hosts to empty. By default, all. */
+  hosts?: readonly string[];
+  /** The most hosts in a wave. Default `"auto"`: as many as can be emptied together. */
+  atOnce?: number | "auto";
+  /** VMs that stay on their host and are down during its wave. */
+  stop?: readonly string[];
+  /** By group, the fewest members that must run while those in `stop` are down. */
+  floors?: Readonly<Record<string, number>>;
+}
+
+/** Hosts that are out of service together. */
+export interface Wave {
+  hosts: string[];
+  /** Run in this order, they empty the hosts, and none overfills a host or breaks a hard rule. */
+  moves: Move[];
+}
+
+/** The result of `planMaintenance`. */
+export interface Maintenance {
+  waves: Wave[];
+  /** The hosts that cannot be emptied. */
+  left: { host: string; reason: string }[];
 }

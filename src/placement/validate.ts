@@ -2,8 +2,9 @@ import * as z from "zod/mini";
 import { type Problem, ValidationError } from "../base/errors.js";
 import { callback, check, fields } from "../base/schema.js";
 import { suggest } from "../base/text.js";
-import type { PlaceOptions, RebalanceOptions, Snapshot } from "./types.js";
+import type { Snapshot, Tolerance } from "./types.js";
 
+type Call = "place" | "rebalance" | "resilience" | "maintenance";
 type Entry = Record<string, unknown>;
 type Report = (field: string, message: string) => void;
 
@@ -63,7 +64,7 @@ function checkList(
 }
 
 // Written by hand because a schema would cost more than the placing. Fields that are not ours pass, for custom strategies.
-function checkSnapshot(snapshot: unknown, drain: unknown): Problem[] {
+function checkSnapshot(snapshot: unknown, options: Entry, call: Call): Problem[] {
   if (!isEntry(snapshot)) return [{ path: "snapshot", message: "Expected an object with hosts and vms." }];
   const problems: Problem[] = [];
   const checked = new Set<unknown>();
@@ -83,7 +84,7 @@ function checkSnapshot(snapshot: unknown, drain: unknown): Problem[] {
       report(field, `Unknown host ${JSON.stringify(value)}.${hint}`);
     }
   };
-  checkList(snapshot.vms, "vms", problems, (vm, report) => {
+  const vms = checkList(snapshot.vms, "vms", problems, (vm, report) => {
     if (vm.host != null) checkHost(vm.host, "host", report);
     if (vm.pin != null) checkHost(vm.pin, "pin", report);
     checkWord(vm.group, "group", report);
@@ -92,24 +93,53 @@ function checkSnapshot(snapshot: unknown, drain: unknown): Problem[] {
     checkTexts(vm.hostLabels, "hostLabels", report);
     checkTexts(vm.excluded, "excluded", report);
     checkFlag(vm.movable, "movable", report);
+    checkFlag(vm.failover, "failover", report);
+    checkFlag(vm.stopped, "stopped", report);
     if (vm.spread !== undefined && !SPREADS.some((spread) => spread === vm.spread)) {
       report("spread", 'Expected "require" or "prefer" or "none".');
     }
   });
-  for (const [index, host] of Array.isArray(drain) ? drain.entries() : []) {
-    checkHost(host, `options.drain[${index}]`, (path, message) => problems.push({ path, message }));
+  const report: Report = (field, message) => problems.push({ path: `options.${field}`, message });
+  const listed = (field: string, owner: Call): [string, unknown][] => {
+    const list = call === owner ? options[field] : undefined;
+    return Array.isArray(list) ? list.map((item, index) => [`${field}[${index}]`, item]) : [];
+  };
+  for (const [field, host] of [...listed("drain", "rebalance"), ...listed("hosts", "maintenance")]) {
+    checkHost(host, field, report);
+  }
+  for (const [field, vm] of listed("stop", "maintenance")) {
+    if (typeof vm !== "string" || !vms.has(vm)) report(field, "Expected the name of a VM of the snapshot.");
+  }
+  // A mistyped label would make each host a zone of its own, and so call a cluster safe that is not.
+  const label = call === "resilience" && isEntry(options.tolerate) ? options.tolerate.label : undefined;
+  if (typeof label === "string" && problems.length === 0 && hosts.size > 0) {
+    const labels = new Set((snapshot.hosts as Entry[]).flatMap((host) => Object.keys(host.labels ?? {})));
+    if (!labels.has(label)) report("tolerate.label", `No host has this label. ${suggest(label, [...labels])}`);
   }
   return problems;
 }
 
-function buildSchemas(): Record<"place" | "rebalance" | "named" | "custom", z.ZodMiniType> {
+export const toleranceSchema = (): z.ZodMiniType<Tolerance> =>
+  z.union([fields({ hosts: z.int().check(z.gte(1)) }), fields({ label: z.string().check(z.minLength(1)) })], {
+    error: 'Expected { hosts: 1 } or { label: "rack" }.',
+  });
+
+function buildSchemas(): Record<Call | "named" | "custom", z.ZodMiniType> {
   const ratio = z.optional(z.number().check(z.positive()));
   const amount = z.optional(z.number().check(z.nonnegative()));
-  const common = {
+  const constraints = {
     spread: z.optional(z.enum(SPREADS)),
     overcommit: z.optional(fields({ cpus: ratio, memory: ratio, disk: ratio })),
     reserve: z.optional(fields({ cpus: amount, memoryMiB: amount, diskGiB: amount })),
+    floors: z.optional(z.record(z.string(), z.int().check(z.nonnegative()))),
+  };
+  const resilience = {
+    ...constraints,
     effort: z.optional(z.enum(["quick", "thorough"])),
+    tolerate: z.optional(toleranceSchema()),
+  };
+  const common = {
+    ...resilience,
     seed: z.optional(z.union([z.number(), z.string()], { error: "Expected a finite number or text." })),
   };
   const named = z.enum(["least-loaded", "round-robin", "random", "pack"]);
@@ -118,6 +148,15 @@ function buildSchemas(): Record<"place" | "rebalance" | "named" | "custom", z.Zo
   return {
     named,
     custom,
+    resilience: fields(resilience),
+    maintenance: fields({
+      ...constraints,
+      hosts: z.optional(z.array(z.unknown())),
+      stop: z.optional(z.array(z.unknown())),
+      atOnce: z.optional(
+        z.union([z.int().check(z.gte(1)), z.literal("auto")], { error: 'Expected a number or "auto".' }),
+      ),
+    }),
     place: fields({ ...common, strategy: unchecked, after: z.optional(z.string()) }),
     rebalance: fields({
       ...common,
@@ -135,14 +174,12 @@ function buildSchemas(): Record<"place" | "rebalance" | "named" | "custom", z.Zo
 let schemas: ReturnType<typeof buildSchemas> | undefined;
 
 /** Throws one `ValidationError` with every fault of the snapshot and the options. */
-export function validate(
-  kind: "place" | "rebalance",
-  snapshot: Snapshot,
-  options: PlaceOptions | RebalanceOptions,
-): void {
+export function validate(kind: Call, snapshot: Snapshot, options: object): void {
   schemas ??= buildSchemas();
-  const drain = isEntry(options) && kind === "rebalance" ? options.drain : undefined;
-  const problems = [...checkSnapshot(snapshot, drain), ...check(schemas[kind], options, "options").problems];
+  const problems = [
+    ...checkSnapshot(snapshot, isEntry(options) ? options : {}, kind),
+    ...check(schemas[kind], options, "options").problems,
+  ];
   const strategy = isEntry(options) && kind === "place" ? options.strategy : undefined;
   if (strategy !== undefined && typeof strategy !== "function") {
     problems.push(...check(isEntry(strategy) ? schemas.custom : schemas.named, strategy, "options.strategy").problems);

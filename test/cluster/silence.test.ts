@@ -172,7 +172,7 @@ describe("a mark that cannot be read", () => {
   it.each([
     ["damaged", '{"drover":1,"fleet":', false],
     ["damaged", '{"drover":1,"fleet":', true],
-    ["newer Drover", '{"drover":2,"fleet":"shop","key":"db"}', true],
+    ["newer Drover", '{"drover":3,"fleet":"shop","key":"db"}', true],
   ])("(%s: %s) blocks its key and is not overwritten", async (word, text, isStoreLost) => {
     const { cluster, lab, open, writes } = setUp();
     await cluster.apply(db);
