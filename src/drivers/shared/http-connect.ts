@@ -2,11 +2,12 @@ import { connect as connectTcp, isIP } from "node:net";
 import type { Duplex } from "node:stream";
 import { connect as connectTls, createSecureContext, type SecureContext, type TLSSocket } from "node:tls";
 import { systemClock } from "../../base/clock.js";
-import { DroverError, isDroverError, messageOf } from "../../base/errors.js";
+import { DroverError, isDroverError, messageOf, throwIfAborted } from "../../base/errors.js";
 import { printable } from "../../base/text.js";
 import { linkSignals, withDeadline } from "../../base/wait.js";
 import type { Dialer } from "../../ssh/dialer.js";
 import type { SshOptions } from "../../ssh/options.js";
+import { dialThrough, proxyFor } from "./http-proxy.js";
 
 /** How servers are reached, and which of them to trust. */
 export interface Route {
@@ -72,6 +73,7 @@ function connectError(origin: URL, error: unknown): DroverError {
 }
 
 export function createConnector(route: Route): Connector {
+  const { connectTimeoutMs = 10_000 } = route;
   const life = linkSignals();
   let dialer: Promise<Dialer> | undefined;
   let secureContext: SecureContext | undefined;
@@ -87,11 +89,30 @@ export function createConnector(route: Route): Connector {
     return socket;
   }
 
-  async function establish(origin: URL, signal: AbortSignal): Promise<Duplex> {
+  /** Hypervisors are often on a network that the proxy cannot reach and `no_proxy` does not list, so that is tried too. */
+  async function dialByProxy(
+    proxy: URL,
+    origin: URL,
+    direct: () => Promise<Duplex>,
+    signal: AbortSignal,
+  ): Promise<Duplex> {
+    const deadline = { clock: systemClock, signal, timeoutMs: connectTimeoutMs, what: "a tunnel" };
+    try {
+      return await withDeadline(deadline, (limit) => dialThrough(proxy, origin, limit));
+    } catch (refusal) {
+      throwIfAborted(signal);
+      return direct().catch((error: unknown) => {
+        throw new Error(`through the proxy ${proxy.host}: ${messageOf(refusal)}; directly: ${messageOf(error)}`);
+      });
+    }
+  }
+
+  async function establish(origin: URL, proxy: URL | undefined, signal: AbortSignal): Promise<Duplex> {
     const host = origin.hostname.replace(/^\[(.*)\]$/, "$1");
     if (origin.protocol === "http:") return dial(host, Number(origin.port || 80), signal);
     secureContext ??= createSecureContext({ ca: route.ca, cert: route.cert, key: route.key });
-    const plain = await dial(host, Number(origin.port || 443), signal);
+    const direct = (): Promise<Duplex> => dial(host, Number(origin.port || 443), signal);
+    const plain = await (proxy ? dialByProxy(proxy, origin, direct, signal) : direct());
     // Node still checks the chain and the name. Its verdict is read below, where a refusal can show the fingerprint.
     const socket = connectTls({
       socket: plain,
@@ -111,11 +132,12 @@ export function createConnector(route: Route): Connector {
 
   return {
     async open(origin) {
+      const proxy = route.via === undefined ? proxyFor(origin) : undefined;
       // The SSH layer has its own limit for each hop, and names the hop that failed.
-      const timeoutMs = (route.connectTimeoutMs ?? 10_000) + (route.via === undefined ? 0 : 60_000);
+      const timeoutMs = connectTimeoutMs * (proxy ? 2 : 1) + (route.via === undefined ? 0 : 60_000);
       const deadline = { clock: systemClock, signal: life.signal, timeoutMs, what: "a connection" };
       try {
-        return await withDeadline(deadline, (signal) => establish(origin, signal));
+        return await withDeadline(deadline, (signal) => establish(origin, proxy, signal));
       } catch (error) {
         throw connectError(origin, error);
       }

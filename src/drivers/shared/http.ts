@@ -1,9 +1,11 @@
 import type { Socket } from "node:net";
+import type { Readable } from "node:stream";
 import { type Dispatcher, Pool } from "undici";
 import { systemClock } from "../../base/clock.js";
 import { abortError, DroverError, isDroverError, messageOf, throwIfAborted } from "../../base/errors.js";
 import { formatDuration } from "../../base/units.js";
 import { type Connector, createConnector, type Route } from "./http-connect.js";
+import { keepStatusLinesWhole } from "./http-status-line.js";
 
 export interface HttpOptions extends Route {
   /** The most connections to each origin. Further requests queue. Default 16. */
@@ -14,12 +16,18 @@ export interface HttpOptions extends Route {
   maxBodyBytes?: number | undefined;
 }
 
+/** A body that is too large to hold in memory. */
+export interface StreamedBody {
+  bytes: number;
+  open(): Readable;
+}
+
 export interface HttpRequest {
   method: "GET" | "HEAD" | "POST" | "PUT" | "PATCH" | "DELETE";
   url: string | URL;
   headers?: Record<string, string> | undefined;
-  /** Sent whole, with a `Content-Length`. */
-  body?: string | undefined;
+  /** Sent with a `Content-Length`. */
+  body?: string | StreamedBody | undefined;
   signal?: AbortSignal | undefined;
   timeoutMs?: number | undefined;
   /** Whether it changes anything. By default all but GET and HEAD do; a login does not. */
@@ -76,7 +84,10 @@ function failure({ request, url, writes, sent }: Exchange, error: unknown): Drov
 
 function perform(pool: Pool, exchange: Exchange): Promise<HttpResponse> {
   const { request, url, timeoutMs, maxBodyBytes } = exchange;
-  const { method, headers, body, signal } = request;
+  const { method, signal } = request;
+  const streamed = typeof request.body === "object" ? request.body : undefined;
+  const headers = streamed ? { ...request.headers, "content-length": String(streamed.bytes) } : request.headers;
+  const body = typeof request.body === "object" ? request.body.open() : request.body;
   return new Promise((resolve, reject) => {
     let head: Omit<HttpResponse, "body"> = { status: 0, reason: "", headers: {} };
     let running: Dispatcher.DispatchController | undefined;
@@ -148,7 +159,7 @@ export function createHttpClient(options: HttpOptions = {}): HttpClient {
       bodyTimeout: 0,
       connect: (_target, done) => {
         open(url).then(
-          (stream) => done(null, stream as Socket),
+          (stream) => done(null, keepStatusLinesWhole(stream) as Socket),
           (error: Error) => done(error, null),
         );
       },

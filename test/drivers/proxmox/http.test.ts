@@ -1,8 +1,12 @@
 import { once } from "node:events";
-import type { RequestListener } from "node:http";
+import { createServer as createPlainServer, type RequestListener } from "node:http";
 import { createServer } from "node:https";
-import type { AddressInfo } from "node:net";
-import { describe, expect, it, onTestFinished } from "vitest";
+import { type AddressInfo, connect } from "node:net";
+import { Readable } from "node:stream";
+import { text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
+import { createServer as createTlsServer } from "node:tls";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { createHttpClient, type HttpOptions } from "../../../src/drivers/shared/http.js";
 import { createAuthority } from "../../lab/certificates.js";
 
@@ -79,6 +83,37 @@ describe("the HTTP client", () => {
     expect(seen.requests).toBe(3);
   });
 
+  it("gives the whole of a reason phrase that arrives in pieces, on a reused connection too", async () => {
+    let connections = 0;
+    const server = createTlsServer(authority.issue(), (socket) => {
+      connections++;
+      socket
+        .on("error", () => {})
+        .on("data", async () => {
+          for (const piece of ["HTTP/1.1 403 Permi", "ssion check", " failed\r\nContent-Length: 2\r\n\r\n{", "}"]) {
+            await sleep(20);
+            socket.write(piece);
+          }
+        });
+    });
+    await once(server.listen(0, "127.0.0.1"), "listening");
+    onTestFinished(() => void server.close());
+    const url = `https://127.0.0.1:${(server.address() as AddressInfo).port}/`;
+    const http = client({ ca: authority.ca, connections: 1 });
+    for (const method of ["GET", "POST"] as const) {
+      expect(await http.request({ method, url })).toMatchObject({ reason: "Permission check failed", body: "{}" });
+    }
+    expect(connections).toBe(1);
+  });
+
+  it("streams a body under its length", async () => {
+    const { url } = await serve(async (request, response) =>
+      response.end(`${request.headers["content-length"]} ${await text(request)}`),
+    );
+    const body = { bytes: 6, open: () => Readable.from([Buffer.from("abc"), Buffer.from("def")]) };
+    expect((await client().request({ method: "PUT", url, body })).body).toBe("6 abcdef");
+  });
+
   it("knows that a write was not sent when it could not connect", async () => {
     const { url, stop } = await serve(greet);
     stop();
@@ -115,5 +150,47 @@ describe("the HTTP client", () => {
     const { url } = await serve((request, response) => (request.method === "GET" ? response.end("up") : http.close()));
     await expect(http.request({ method: "POST", url })).rejects.toMatchObject({ code: "closed", outcomeUnknown: true });
     expect((await http.request({ method: "GET", url })).body).toBe("up");
+  });
+});
+
+describe("with https_proxy", () => {
+  async function startProxy(refuses = false) {
+    const tunnels: unknown[] = [];
+    const server = createPlainServer().on("connect", ({ url = "", headers }, socket) => {
+      tunnels.push([url, headers["proxy-authorization"]]);
+      if (refuses) return void socket.end("HTTP/1.1 403 Forbidden\r\n\r\n");
+      const onward = connect(Number(url.split(":")[1]), "127.0.0.1", () => socket.write("HTTP/1.1 200 OK\r\n\r\n"));
+      for (const end of [socket, onward]) end.on("error", () => {});
+      socket.pipe(onward).pipe(socket);
+    });
+    await once(server.listen(0, "127.0.0.1"), "listening");
+    vi.stubEnv("https_proxy", `http://ops:s%40cret@127.0.0.1:${(server.address() as AddressInfo).port}`);
+    vi.stubEnv("no_proxy", "none.invalid");
+    onTestFinished(() => {
+      vi.unstubAllEnvs();
+      server.close();
+    });
+    return tunnels;
+  }
+
+  it("the client tunnels, still checks the certificate, and spares the hosts of no_proxy", async () => {
+    const [{ url }, tunnels] = [await serve(greet), await startProxy()];
+    expect((await client().request({ method: "GET", url })).body).toBe("hello");
+    expect(tunnels).toEqual([[new URL(url).host, `Basic ${btoa("ops:s@cret")}`]]);
+    await expect(client({}).request({ method: "GET", url })).rejects.toMatchObject({ code: "tls" });
+    vi.stubEnv("no_proxy", "127.0.0.1");
+    await client().request({ method: "GET", url });
+    expect(tunnels).toHaveLength(2);
+  });
+
+  it("the client dials directly if the proxy refuses, and names both failures without the password", async () => {
+    const [{ url, stop }] = [await serve(greet), await startProxy(true)];
+    expect((await client().request({ method: "GET", url })).body).toBe("hello");
+    stop();
+    const { message } = await client()
+      .request({ method: "GET", url })
+      .catch((error) => error);
+    expect(message).toMatch(/through the proxy 127.0.0.1:\d+: it answered 403; directly: .*ECONNREFUSED/);
+    expect(message).not.toMatch(/cret/);
   });
 });
