@@ -14,6 +14,10 @@ export interface NetboxSettings {
   gateway?: string;
 }
 
+interface Prefix {
+  vrf: { id: number } | null;
+}
+
 interface IpAddress {
   id: number;
   /** With its prefix length, as in "192.0.2.7/24". */
@@ -39,8 +43,12 @@ export function netboxPool({ url, token, prefixId, cidr, gateway }: NetboxSettin
   // The description ties an address to its key, so that it can be found again after a crash or a lost reply.
   const descriptionOf = (key: string): string => `drover:${key}`;
 
+  let vrfId: string | undefined;
+
   async function addressesOf(key: string, signal: AbortSignal): Promise<IpAddress[]> {
-    const query = new URLSearchParams({ parent: cidr, description: descriptionOf(key) });
+    // Other VRFs may hold the same subnet, and in it the same key. "null" stands for the global table.
+    vrfId ??= String(((await request("GET", `prefixes/${prefixId}/`, signal)) as Prefix).vrf?.id ?? null);
+    const query = new URLSearchParams({ parent: cidr, vrf_id: vrfId, description: descriptionOf(key) });
     const { results } = (await request("GET", `ip-addresses/?${query}`, signal)) as { results: IpAddress[] };
     return results.sort((a, b) => b.id - a.id);
   }

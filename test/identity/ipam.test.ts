@@ -147,6 +147,22 @@ describe("the NetBox example", () => {
     expect(netbox.rows.map(({ description }) => description)).toEqual(["drover:vm-0", "drover:vm-2", "drover:vm-3"]);
   });
 
+  it.each([undefined, 3])("leaves alone the same key in another VRF than %s", async (vrf) => {
+    const { netbox, registry } = await open();
+    const theirs = [9, 1].map((host) => ({
+      id: 100 - host,
+      address: `198.18.0.${host}/16`,
+      description: "drover:db",
+      vrf: 5,
+    }));
+    netbox.vrf = vrf;
+    netbox.rows.push(theirs[0]!);
+    expect(await registry.allocate("lan", "db")).toBe("198.18.0.1");
+    netbox.rows.push(theirs[1]!);
+    await registry.release("lan", "db");
+    expect(netbox.rows).toEqual(theirs);
+  });
+
   it("passes on NetBox's refusal", async () => {
     await expect((await open("wrong")).registry.allocate("lan", "db")).rejects.toThrow(/403.*Invalid token/);
   });

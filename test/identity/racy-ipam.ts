@@ -9,7 +9,9 @@ export const SUBNET = { prefixId: 7, cidr: "198.18.0.0/16" };
 
 export interface RacyIpam {
   url: string;
-  rows: { id: number; address: string; description: string }[];
+  rows: { id: number; address: string; description: string; vrf?: number | undefined }[];
+  /** The VRF of the prefix, which is in the global table by default. */
+  vrf?: number | undefined;
   /** Runs between finding a free address and recording it, which is the race. */
   pause: () => Promise<unknown>;
   /** Cuts the connection after so many of the next allocations have been recorded. */
@@ -17,7 +19,7 @@ export interface RacyIpam {
   stop(): Promise<void>;
 }
 
-/** A stand-in on loopback for the three calls of NetBox's API that a pool needs, whose allocation is not atomic. */
+/** A stand-in on loopback for the four calls of NetBox's API that a pool needs, whose allocation is not atomic. */
 export async function startRacyIpam(): Promise<RacyIpam> {
   let lastId = 0;
 
@@ -28,11 +30,16 @@ export async function startRacyIpam(): Promise<RacyIpam> {
       const address = (): string => `198.18.${host >> 8}.${host & 255}/16`;
       while (used.has(address())) host++;
       await ipam.pause();
-      ipam.rows.push({ id: ++lastId, address: address(), description: JSON.parse(body).description });
+      ipam.rows.push({ id: ++lastId, address: address(), description: JSON.parse(body).description, vrf: ipam.vrf });
       return [201, ipam.rows.at(-1)];
     }
+    if (method === "GET" && pathname === `/api/ipam/prefixes/${SUBNET.prefixId}/`) {
+      return [200, { id: SUBNET.prefixId, prefix: SUBNET.cidr, vrf: ipam.vrf ? { id: ipam.vrf } : null }];
+    }
     if (method === "GET" && pathname === "/api/ipam/ip-addresses/" && searchParams.get("parent") === SUBNET.cidr) {
-      const results = ipam.rows.filter(({ description }) => description === searchParams.get("description"));
+      const results = ipam.rows
+        .filter(({ description }) => description === searchParams.get("description"))
+        .filter(({ vrf = null }) => [null, String(vrf)].includes(searchParams.get("vrf_id")));
       return [200, { count: results.length, next: null, previous: null, results }];
     }
     const index = ipam.rows.findIndex(({ id }) => pathname === `/api/ipam/ip-addresses/${id}/`);
