@@ -76,7 +76,7 @@ try {
 
   const postgres = await startPostgres();
   stops.push(postgres.stop);
-  const inTable = (): Store => postgresStore({ connectionString: postgres.connectionString, table: `t${made++}` });
+  const inTable = (): Store => postgresStore({ ...postgres.address, table: `t${made++}` });
   await measure("PostgreSQL", inTable, ["at once"]);
   await measureRate("PostgreSQL", inTable, 500, "one by one");
 

@@ -1,9 +1,11 @@
 import pLimit, { type LimitFunction } from "p-limit";
 import { type Clock, systemClock } from "../base/clock.js";
 import { DroverError } from "../base/errors.js";
+import { shared } from "../base/signals.js";
 import { linkSignals } from "../base/wait.js";
 import type { Driver } from "../drivers/driver.js";
-import { createRegistry } from "../identity/registry.js";
+import type { Locks } from "../identity/locks/locks.js";
+import { openRegistry } from "../identity/registry.js";
 import type { Registry } from "../identity/registry-types.js";
 import type { Store } from "../identity/store.js";
 import type { Pools } from "../plan/want.js";
@@ -18,6 +20,7 @@ export class Runtime {
   readonly drivers: ReadonlyMap<string, Driver>;
   readonly store: Store;
   readonly registry: Registry;
+  readonly locks: Locks;
   readonly books: Books;
   readonly pools: Pools;
   readonly clock: Clock;
@@ -32,10 +35,12 @@ export class Runtime {
     this.settings = readSettings(options);
     const { drivers, store, pools = {}, clock = systemClock, timeouts } = options;
     this.drivers = new Map(drivers.map((driver) => [driver.name, driver]));
-    this.store = store;
     this.clock = clock;
-    this.books = openBooks(store);
-    this.registry = createRegistry({ store, pools, clock, lease: timeouts?.lease });
+    const opened = openRegistry({ store, pools, clock, lease: timeouts?.lease });
+    this.store = opened.store;
+    this.registry = opened.registry;
+    this.locks = opened.locks;
+    this.books = openBooks(this.store);
     this.pools = new Map(
       Object.keys(pools).flatMap((name) => {
         const description = this.registry.describe(name);
@@ -60,7 +65,7 @@ export class Runtime {
   /** Runs an operation with a signal that also fires on `close`, which then waits for it. */
   async track<T>(signal: AbortSignal | undefined, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
     if (this.closing.signal.aborted) throw new DroverError("closed", "The cluster is closed. Create a new one.");
-    const link = linkSignals(signal, this.closing.signal);
+    const link = linkSignals(shared(signal), this.closing.signal);
     const operation = work(link.signal);
     this.running.add(operation);
     try {

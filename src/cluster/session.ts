@@ -2,6 +2,7 @@ import { systemClock } from "../base/clock.js";
 import { DroverError, isDroverError, messageOf, throwIfAborted } from "../base/errors.js";
 import { pause } from "../base/pause.js";
 import { retry } from "../base/retry.js";
+import { abortable } from "../base/signals.js";
 import { printable } from "../base/text.js";
 import { withDeadline } from "../base/wait.js";
 import type { Driver, DriverContext } from "../drivers/driver.js";
@@ -50,7 +51,9 @@ export class Session {
   }
 
   /** One attempt at a write. `execute/attempt.ts` repeats it after a fresh look. */
-  write<T>(member: Member, what: string, call: DriverCall<T>): Promise<T> {
+  async write<T>(member: Member, what: string, call: DriverCall<T>): Promise<T> {
+    const regained = this.runtime.locks.regained();
+    if (regained) await abortable(regained, this.signal);
     this.assertActive();
     return this.call(member.driver, `${what} of ${member.key}`, this.runtime.settings.writeMs, call, member);
   }

@@ -1,6 +1,6 @@
 import { Mutex } from "async-mutex";
 import { throwIfAborted } from "../base/errors.js";
-import { abortable } from "./signals.js";
+import { abortable } from "../base/signals.js";
 
 /** Runs `work` after all earlier work under `name`. `signal` ends the wait, but not work that has begun. */
 export type KeyedMutex = <T>(name: string, signal: AbortSignal | undefined, work: () => Promise<T>) => Promise<T>;

@@ -2,9 +2,9 @@ import * as z from "zod/mini";
 import type { CallOptions } from "../base/call.js";
 import { ValidationError } from "../base/errors.js";
 import { isPlainObject, type Json } from "../base/json.js";
+import { abortable } from "../base/signals.js";
 import { keyedMutex } from "./keyed-mutex.js";
 import { recordSet } from "./records.js";
-import { abortable } from "./signals.js";
 import type { Store } from "./store.js";
 
 export interface Remembered {

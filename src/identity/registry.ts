@@ -3,10 +3,11 @@ import * as z from "zod/mini";
 import { type Clock, systemClock } from "../base/clock.js";
 import { ValidationError } from "../base/errors.js";
 import { check, durationSchema, fields } from "../base/schema.js";
+import { abortable } from "../base/signals.js";
 import { suggest } from "../base/text.js";
 import { parseDuration, readDuration } from "../base/units.js";
 import { keyedMutex } from "./keyed-mutex.js";
-import { createLocks } from "./locks/locks.js";
+import { createLocks, type Locks } from "./locks/locks.js";
 import { remembered } from "./once.js";
 import type { Allocator } from "./pools/allocator.js";
 import { type Definition, readPools } from "./pools/definitions.js";
@@ -15,8 +16,8 @@ import { Ledger } from "./pools/ledger.js";
 import { canonical, withoutPrefixLength } from "./pools/notation.js";
 import { OwnAllocator } from "./pools/own-allocator.js";
 import type { Registry, RegistryOptions } from "./registry-types.js";
-import { abortable } from "./signals.js";
 import { byKey, type Store } from "./store.js";
+import { patientStore } from "./stores/patient.js";
 
 interface OpenPool {
   definition: Definition;
@@ -86,18 +87,24 @@ function readValue({ space }: Definition, given: unknown): string {
 
 /** Allocations, remembered values and locks on top of a store. Nothing is read or written until a method is called. */
 export function createRegistry(options: RegistryOptions): Registry {
+  return openRegistry(options).registry;
+}
+
+/** A registry with the parts that a cluster also uses. `store` rides out an outage for as long as a lease lasts. */
+export function openRegistry(options: RegistryOptions): { registry: Registry; locks: Locks; store: Store } {
   const definitions = readOptions(options);
-  const { store, clock = systemClock, lease = "30s" } = options;
+  const { clock = systemClock, lease = "30s" } = options;
   const leaseMs = parseDuration(lease);
+  const locks = createLocks(patientStore(options.store, clock, leaseMs), "locks/", clock, leaseMs);
+  const store = patientStore(options.store, clock, leaseMs, locks.regained);
   const pools = new Map([...definitions].map(([name, it]) => [name, openPool(name, it, store, clock, leaseMs)]));
-  const locks = createLocks(store, "locks/", clock, leaseMs);
   const values = remembered(store);
 
   const poolNamed = (name: string): OpenPool =>
     pools.get(name) ??
     refuse("pool", `There is no pool ${JSON.stringify(name)}. ${suggest(String(name), [...pools.keys()])}`);
 
-  return {
+  const registry: Registry = {
     async allocate(pool, key, call = {}) {
       const { inTurn, allocator } = poolNamed(pool);
       if (call.avoid && typeof call.avoid.has !== "function") refuse("avoid", "Expected a Set.");
@@ -131,4 +138,5 @@ export function createRegistry(options: RegistryOptions): Registry {
     },
     holder: async (name, call) => locks.holder(named(name, "name"), call),
   };
+  return { registry, locks, store };
 }

@@ -2,6 +2,7 @@ import * as z from "zod/mini";
 import { type Clock, systemClock } from "../base/clock.js";
 import { DroverError, type Problem, ValidationError } from "../base/errors.js";
 import { callback, check, fields } from "../base/schema.js";
+import { shared } from "../base/signals.js";
 import { resolveBudget } from "./budget.js";
 import { runRollout } from "./executor.js";
 import type { RolloutAccount } from "./job.js";
@@ -113,7 +114,7 @@ export async function rollout<T>(
     change: (item, { signal }) => change(item, { signal }),
     revert,
     clock,
-    signal,
+    signal: shared(signal),
     onEvent,
   });
   const result = summarise(account);

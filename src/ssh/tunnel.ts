@@ -1,7 +1,7 @@
 import * as z from "zod/mini";
 import { throwIfAborted } from "../base/errors.js";
 import { fields, parse } from "../base/schema.js";
-import { untilAborted } from "../base/wait.js";
+import { abortable, shared } from "../base/signals.js";
 import { destinationSchema, targetSchema } from "./destination.js";
 import { Forwarder } from "./forwarder.js";
 import { sshOptionsSchema } from "./options.js";
@@ -22,7 +22,7 @@ const optionsSchema = fields({
 export async function openTunnel(options: TunnelOptions): Promise<Tunnel> {
   const { via, to, localPort = 0, ssh = {}, signal } = parse(optionsSchema, options, "The tunnel");
   throwIfAborted(signal);
-  return Forwarder.open({ via, to, localPort, ssh, signal });
+  return Forwarder.open({ via, to, localPort, ssh, signal: shared(signal) });
 }
 
 /**
@@ -34,7 +34,7 @@ export async function openTunnel(options: TunnelOptions): Promise<Tunnel> {
 export async function withTunnel<T>(options: TunnelOptions, work: (tunnel: Tunnel) => T | Promise<T>): Promise<T> {
   const tunnel = await openTunnel(options);
   try {
-    return await untilAborted(Promise.resolve(work(tunnel)), options.signal);
+    return await abortable(Promise.resolve(work(tunnel)), options.signal);
   } finally {
     await tunnel.close();
   }

@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import type { Json } from "../base/json.js";
 import { createRegistry } from "../identity/registry.js";
-import type { Store } from "../identity/store.js";
+import { byKey, type Store } from "../identity/store.js";
 import type { ConformanceCheck } from "./conformance-check.js";
 
 const AWKWARD_KEYS = [
@@ -167,6 +167,19 @@ const CHECKS: Record<string, (store: Store) => Promise<void>> = {
     );
     assert.equal(new Set(answers[0]).size, 12);
     for (const ids of answers) assert.deepEqual(ids, answers[0]);
+  },
+
+  async "if it can relist, never gives a known tag for an entry that has changed"(store) {
+    if (!store.relist) return;
+    for (const key of ["a/same", "a/changed", "a/deleted", "a/again", "b/other"]) await put(store, key, 1);
+    const { read: before } = await store.relist("a/", new Set());
+    const known = new Map(before.flatMap(({ tag, entry }) => (tag ? [[tag, entry] as const] : [])));
+    for (const key of ["a/deleted", "a/again"])
+      await store.compareAndSwap(key, (await store.get(key))?.version, undefined);
+    for (const key of ["a/changed", "a/again", "a/new"]) await put(store, key, 1);
+    const { unchanged, read } = await store.relist("a/", known);
+    const entries = [...unchanged.map((tag) => known.get(tag)), ...read.map(({ entry }) => entry)];
+    assert.deepEqual(entries.flatMap((entry) => entry ?? []).sort(byKey), await store.list("a/"));
   },
 };
 

@@ -4,6 +4,7 @@ import { describe, expect, it } from "vitest";
 import { type Clock, defineClock } from "../../src/base/clock.js";
 import { createRegistry, type HeldLock, memoryStore, type Registry, type Store } from "../../src/identity/index.js";
 import { isSeenDead, thisRunner } from "../../src/identity/locks/runner.js";
+import { crashableRunner } from "../../src/testing/crash.js";
 import { virtualClock } from "../../src/testing/virtual-clock.js";
 import { freezable, intercepted, never, readOnly } from "./support.js";
 
@@ -138,6 +139,23 @@ describe("a lock", () => {
     const isDown = (): boolean => clock.now() > 0 && clock.now() < outageMs;
     const view = intercepted(store, (_, next) => (isDown() ? Promise.reject(new Error("down")) : next()));
     const work = createRegistry({ store: view, clock }).withLock("fw", () => clock.sleep(HOUR_MS).then(() => "kept"));
+    expect(await work.catch(({ code }) => code)).toBe(outcome);
+  });
+
+  it.each([
+    ["kept", "1m", false],
+    ["lease-lost", "1m", true],
+    ["lease-lost", "2m", false],
+  ] as const)("is %s after its holder stood still for %s, with a rival: %s", async (outcome, pause, hasRival) => {
+    const { store, clock, runner } = world();
+    const paused = crashableRunner({ store, clock });
+    const work = createRegistry(paused.options).withLock("fw", async ({ assertHeld }) => {
+      if (hasRival) void runner().withLock("fw", () => 1);
+      await paused.pause(pause);
+      await clock.sleep(LEASE_MS * 2);
+      assertHeld();
+      return "kept";
+    });
     expect(await work.catch(({ code }) => code)).toBe(outcome);
   });
 

@@ -1,4 +1,5 @@
-import { describe, expect, it, vi } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
+import { systemClock } from "../../src/base/clock.js";
 import { DroverError } from "../../src/base/errors.js";
 import { loadPeer } from "../../src/identity/stores/on-demand.js";
 import { postgresStore } from "../../src/identity/stores/postgres/index.js";
@@ -64,6 +65,13 @@ describe("a store across a network", () => {
     const { store } = withMishap(() => Promise.reject(reset()));
     expect(await store.compareAndSwap("k", undefined, "ours")).toBe(true);
     expect(await store.get("k")).toMatchObject({ value: "ours" });
+  });
+
+  it("spreads the pauses of calls that failed together", async () => {
+    const sleep = vi.spyOn(systemClock, "sleep").mockResolvedValue();
+    onTestFinished(() => sleep.mockRestore());
+    for (const _ of Array(5)) await withMishap(() => Promise.reject(reset())).store.compareAndSwap("k", undefined, 1);
+    expect(new Set(sleep.mock.calls.map(([ms]) => ms)).size).toBe(5);
   });
 
   it("reports a lost race if another write came first, even with the same value", async () => {

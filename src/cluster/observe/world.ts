@@ -52,10 +52,12 @@ async function readFleetBooks({ runtime: { books }, signal }: Session, fleet: st
 }
 
 /** A reservation lapses with the lock of the runner that made it. */
-async function readReservations({ runtime: { books, registry }, signal, fleets }: Session): Promise<Reservation[]> {
+async function readReservations({ runtime, signal, fleets, isReadOnly }: Session): Promise<Reservation[]> {
+  const { books, locks } = runtime;
+  const holderOf = isReadOnly ? locks.likelyHolder : locks.holderAfterEviction;
   const others = [...(await books.reservations.list({ signal }))].filter(([fleet]) => !fleets.includes(fleet));
   const live = await Promise.all(
-    others.map(async ([fleet, held]) => ((await registry.holder(fleetLock(fleet), { signal })) ? held : [])),
+    others.map(async ([fleet, held]) => ((await holderOf(fleetLock(fleet), { signal })) ? held : [])),
   );
   return live.flat();
 }

@@ -1,16 +1,16 @@
 import type { CallOptions } from "../../base/call.js";
 import type { Clock } from "../../base/clock.js";
 import { DroverError, throwIfAborted } from "../../base/errors.js";
+import { shared } from "../../base/signals.js";
 import { printable } from "../../base/text.js";
 import { type Duration, formatDuration, parseDuration } from "../../base/units.js";
 import { linkSignals, untilAborted } from "../../base/wait.js";
 import { keyedMutex } from "../keyed-mutex.js";
 import { recordSet } from "../records.js";
-import { shared } from "../signals.js";
 import type { Store } from "../store.js";
 import { Lease } from "./lease.js";
 import { pollDelayMs, queueSchema, type Ticket, TicketWatch } from "./queue.js";
-import { thisRunner } from "./runner.js";
+import { isSeenDead, thisRunner } from "./runner.js";
 
 /** What the work under a lock is given. */
 export interface HeldLock {
@@ -38,6 +38,12 @@ export interface LockHolder {
 export interface Locks {
   withLock<T>(name: string, work: (lock: HeldLock) => T | Promise<T>, options?: LockOptions): Promise<T>;
   holder(name: string, options?: CallOptions): Promise<LockHolder | undefined>;
+  /** Like `holder`, but takes the tickets of dead runners out, so that they cannot resume and nobody watches them again. */
+  holderAfterEviction(name: string, options?: CallOptions): Promise<LockHolder | undefined>;
+  /** Like `holder`, but believes the holder's clock instead of waiting. Nothing may be written on its word. */
+  likelyHolder(name: string, options?: CallOptions): Promise<LockHolder | undefined>;
+  /** After a stall, a promise that resolves once each lock that is held here is renewed or lost. */
+  regained(): Promise<unknown> | undefined;
 }
 
 const toHolder = ({ runner: { host, pid }, queuedAt }: Pick<Ticket, "runner" | "queuedAt">): LockHolder => ({
@@ -62,18 +68,47 @@ export function createLocks(store: Store, prefix: string, clock: Clock, leaseMs:
   const inTurn = keyedMutex();
   /** For each lock in use here: how many calls hold it or wait for it, and who was last seen to hold it. */
   const interests = new Map<string, { calls: number; holder?: LockHolder }>();
+  const held = new Set<Lease>();
   const watches = new Map<string, TicketWatch>();
 
   async function hold<T>(lease: Lease, work: (lock: HeldLock) => T | Promise<T>, signal?: AbortSignal): Promise<T> {
     throwIfAborted(signal);
     lease.keep();
+    held.add(lease);
     const link = linkSignals(shared(signal), lease.signal);
     try {
       const result = await work({ signal: link.signal, assertHeld: () => lease.assertHeld() });
+      const regained = lease.regained();
+      if (regained) await untilAborted(regained, link.signal);
       lease.assertHeld();
       return result;
     } finally {
+      held.delete(lease);
       link.release();
+    }
+  }
+
+  const looksFresh = ({ renewedAt, leaseMs }: Ticket): boolean => Math.abs(clock.now() - renewedAt) < leaseMs;
+  const isAbandoned = ({ token }: Ticket): boolean => settings.abandoned.has(token);
+
+  async function watchHolder(name: string, evicts: boolean, options?: CallOptions): Promise<LockHolder | undefined> {
+    const watch = watches.get(name) ?? new TicketWatch(clock);
+    watches.set(name, watch);
+    const living = (queue: Ticket[] = []): Ticket[] | undefined => {
+      if (queue.length === 0) watches.delete(name);
+      const live = watch.live(queue).filter((ticket) => !isAbandoned(ticket));
+      return live.length > 0 ? live : undefined;
+    };
+    const begunAt = clock.now();
+    const firstBeats = new Map<string, number>();
+    for (;;) {
+      const [first] =
+        (evicts ? await queues.update(name, living, options) : living(await queues.get(name, options))) ?? [];
+      if (!first) return undefined;
+      // The other clock is believed only when it says "alive", which is the safe mistake.
+      if (looksFresh(first) || (firstBeats.get(first.token) ?? first.beat) !== first.beat) return toHolder(first);
+      firstBeats.set(first.token, first.beat);
+      await clock.sleep(pollDelayMs(clock.now() - begunAt, first), shared(options?.signal));
     }
   }
 
@@ -105,7 +140,7 @@ export function createLocks(store: Store, prefix: string, clock: Clock, leaseMs:
             interest.holder = toHolder({ runner: thisRunner(), queuedAt: clock.now() });
             return await hold(lease, work, signal);
           } finally {
-            await lease.release();
+            await lease.release(shared(signal));
           }
         });
       } finally {
@@ -115,22 +150,17 @@ export function createLocks(store: Store, prefix: string, clock: Clock, leaseMs:
       }
     },
 
-    async holder(name, options) {
-      const watch = watches.get(name) ?? new TicketWatch(clock);
-      watches.set(name, watch);
-      const begunAt = clock.now();
-      const firstBeats = new Map<string, number>();
-      for (;;) {
-        const queue = (await queues.get(name, options)) ?? [];
-        if (queue.length === 0) watches.delete(name);
-        const first = watch.live(queue).find(({ token }) => !settings.abandoned.has(token));
-        if (!first) return undefined;
-        // The other clock is believed only when it says "alive", which is the safe mistake.
-        const looksFresh = Math.abs(clock.now() - first.renewedAt) < first.leaseMs;
-        if (looksFresh || (firstBeats.get(first.token) ?? first.beat) !== first.beat) return toHolder(first);
-        firstBeats.set(first.token, first.beat);
-        await clock.sleep(pollDelayMs(clock.now() - begunAt, first), shared(options?.signal));
-      }
+    holder: (name, options) => watchHolder(name, false, options),
+    holderAfterEviction: (name, options) => watchHolder(name, true, options),
+    async likelyHolder(name, options) {
+      const isAlive = (it: Ticket): boolean =>
+        clock.now() - it.renewedAt < it.leaseMs && !isAbandoned(it) && !isSeenDead(it.runner);
+      const first = (await queues.get(name, options))?.find(isAlive);
+      return first && toHolder(first);
+    },
+    regained() {
+      const waits = [...held].flatMap((lease) => lease.regained() ?? []);
+      return waits.length > 0 ? Promise.all(waits) : undefined;
     },
   };
 }

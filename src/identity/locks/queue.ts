@@ -26,7 +26,7 @@ export function queueSchema(): z.ZodMiniType<Ticket[]> {
  * Shares of a lease. The holder gives up before others take over, which allows for clocks that run at different
  * rates, and they take over early enough to be at work when the lease ends.
  */
-export const LEASE_SHARE = { renew: 0.25, trust: 0.8, expire: 0.9 } as const;
+export const LEASE_SHARE = { retry: 0.05, renew: 0.25, trust: 0.8, expire: 0.9 } as const;
 
 interface Sighting {
   beat: number;

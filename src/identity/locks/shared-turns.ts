@@ -1,6 +1,7 @@
 import type { Clock } from "../../base/clock.js";
+import { abortError } from "../../base/errors.js";
+import { shared } from "../../base/signals.js";
 import { linkSignals } from "../../base/wait.js";
-import { shared } from "../signals.js";
 import type { HeldLock, Locks } from "./locks.js";
 
 /** Runs `work` under one lock, after the work that was given earlier. */
@@ -23,13 +24,22 @@ export function sharedTurns(locks: Locks, name: string, clock: Clock): SharedTur
   const jobs: Job[] = [];
   let isWorking = false;
 
+  /** Passes over aborted jobs, whose callers have left and would not wait for the lock's release. */
+  function nextJob(): Job | undefined {
+    for (let job = jobs.shift(); job; job = jobs.shift()) {
+      if (!job.signal?.aborted) return job;
+      job.reject(abortError(job.signal));
+    }
+    return undefined;
+  }
+
   async function takeTurn(first: Job): Promise<void> {
     let tell: (() => void) | undefined;
     const work = async (lock: HeldLock): Promise<void> => {
       const begunAt = clock.now();
       tell = await first.run(lock);
       while (!lock.signal.aborted && Math.abs(clock.now() - begunAt) < LONGEST_TURN_MS) {
-        const job = jobs.shift();
+        const job = nextJob();
         if (!job) return;
         tell();
         tell = await job.run(lock);
@@ -49,7 +59,7 @@ export function sharedTurns(locks: Locks, name: string, clock: Clock): SharedTur
 
   async function workOff(): Promise<void> {
     isWorking = true;
-    for (let job = jobs.shift(); job; job = jobs.shift()) await takeTurn(job);
+    for (let job = nextJob(); job; job = nextJob()) await takeTurn(job);
     isWorking = false;
   }
 

@@ -1,6 +1,6 @@
 import pLimit, { type LimitFunction } from "p-limit";
 import { throwIfAborted } from "../../base/errors.js";
-import { abortable } from "../signals.js";
+import { abortable } from "../../base/signals.js";
 
 export type Lanes = <T>(key: string, signal: AbortSignal | undefined, work: () => Promise<T>) => Promise<T>;
 

@@ -1,11 +1,10 @@
 import { systemClock as clock } from "../../base/clock.js";
-import { DroverError, isDroverError } from "../../base/errors.js";
+import { DroverError } from "../../base/errors.js";
 import type { Json } from "../../base/json.js";
-import { retry } from "../../base/retry.js";
+import { shared } from "../../base/signals.js";
 import { printable } from "../../base/text.js";
 import { withDeadline } from "../../base/wait.js";
-import { shared } from "../signals.js";
-import { byKey, type Store, type StoreEntry } from "../store.js";
+import { byKey, type KnownTags, type Relisting, type Store, type StoreEntry } from "../store.js";
 import {
   folderOf,
   isDocumentPath,
@@ -17,6 +16,8 @@ import {
   writeDocument,
 } from "./document.js";
 import { lanes } from "./lanes.js";
+import type { PatientCall } from "./patient.js";
+import { DeclinedError, isPassing, retries } from "./retries.js";
 
 export interface Fetched {
   content: Uint8Array | string;
@@ -39,6 +40,8 @@ export interface Server {
   name: string;
   timeoutMs: number;
   callsAtOnce: number;
+  /** A listing gives each document's tag, and not its content. */
+  listsTags?: boolean;
   /** Starts a sentence about the document at `path`. */
   subject(path: string): string;
   read(path: string, signal: AbortSignal): Promise<Fetched | undefined>;
@@ -50,7 +53,7 @@ export interface Server {
 }
 
 export interface Page {
-  items: { path: string; content?: string }[];
+  items: { path: string; content?: string; tag?: string | undefined }[];
   next?: string | undefined;
 }
 
@@ -62,10 +65,6 @@ interface Seen {
 const READS_KEPT = 128;
 const READ_KEPT_MS = 1000;
 const VERSIONS_KEPT = 16;
-const MOST_TRIES = 7;
-const FIRST_DELAY_MS = 50;
-
-const isPassing = (error: unknown): boolean => isDroverError(error) && (error.retryable || error.code === "timeout");
 
 /** What became of the write of `version` on top of `base`, judged by the document that is there now. */
 function fateOf(
@@ -95,39 +94,38 @@ export function remoteStore(server: Server): Store {
       call,
     );
 
-  function persist<T>(signal: AbortSignal | undefined, call: (signal: AbortSignal) => Promise<T>): Promise<T> {
-    let timeouts = 0;
-    const shouldRetry = (error: unknown): boolean =>
-      isDroverError(error, "timeout") ? timeouts++ === 0 : isPassing(error);
-    return retry(
-      { clock, signal: shared(signal), attempts: MOST_TRIES, firstDelayMs: FIRST_DELAY_MS, shouldRetry },
-      () => tryOnce(signal, call),
-    );
+  async function persist<T>(call: PatientCall, send: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    for (const mayRetry = retries(call); ; ) {
+      try {
+        return await tryOnce(call.signal, send);
+      } catch (error) {
+        if (!(await mayRetry(error))) throw error;
+      }
+    }
   }
 
-  async function read(path: string, signal?: AbortSignal): Promise<Seen> {
-    const found = await persist(signal, (within) => server.read(path, within));
+  async function read(path: string, call: PatientCall): Promise<Seen> {
+    const found = await persist(call, (within) => server.read(path, within));
     return found ? { document: readDocument(found.content, path, server.subject(path)), tag: found.tag } : {};
   }
 
-  async function get(key: string, signal?: AbortSignal): Promise<StoreEntry | undefined> {
-    const seen = await read(pathOf(key), signal);
+  async function get(key: string, call: PatientCall): Promise<StoreEntry | undefined> {
+    const seen = await read(pathOf(key), call);
     recentReads.set(key, { seen, at: clock.now() });
     const [oldest = key] = recentReads.keys();
     if (recentReads.size > READS_KEPT) recentReads.delete(oldest);
     return toEntry(seen.document);
   }
 
-  async function swap(key: string, expected: string | undefined, value: Json | undefined, signal?: AbortSignal) {
+  async function swap(key: string, expected: string | undefined, value: Json | undefined, call: PatientCall) {
     const recent = recentReads.get(key);
     recentReads.delete(key);
     const isExpected = ({ document }: Seen): boolean => toEntry(document)?.version === expected;
     const hasEffect = expected !== undefined || value !== undefined;
     const canReuse = hasEffect && recent && clock.now() - recent.at < READ_KEPT_MS && isExpected(recent.seen);
-    let seen: Seen | "stored" = canReuse ? recent.seen : await read(pathOf(key), signal);
+    let seen: Seen | "stored" = canReuse ? recent.seen : await read(pathOf(key), call);
     // It goes round only if an absent key was created and deleted again meanwhile.
-    while (seen !== "stored" && isExpected(seen))
-      seen = hasEffect ? await writeOver(seen, key, value, signal) : "stored";
+    while (seen !== "stored" && isExpected(seen)) seen = hasEffect ? await writeOver(seen, key, value, call) : "stored";
     return seen === "stored";
   }
 
@@ -142,7 +140,7 @@ export function remoteStore(server: Server): Store {
     seen: Seen,
     key: string,
     value: Json | undefined,
-    signal?: AbortSignal,
+    call: PatientCall,
   ): Promise<Seen | "stored"> {
     const { document: base, tag } = seen;
     const path = pathOf(key);
@@ -150,47 +148,61 @@ export function remoteStore(server: Server): Store {
     const previous = base ? [base.version, ...(base.previous ?? [])].slice(0, VERSIONS_KEPT) : [];
     const text = writeDocument({ key, version, previous, value });
     const write = { path, over: tag, text, version, isDeleted: value === undefined };
+    const { signal } = call;
     let doubt: unknown;
-    for (let tries = 0; tries < MOST_TRIES; tries++) {
+    for (const mayRetry = retries(call); ; ) {
+      let failure: unknown;
       try {
         if (await tryOnce(signal, (within) => server.write(write, within))) return "stored";
       } catch (error) {
         if (signal?.aborted) throw error;
         if (!isPassing(error)) throw doubt ? inDoubt(key, error) : error;
-        doubt = error;
+        failure = error;
+        if (!(error instanceof DeclinedError)) doubt = error;
       }
       // A refusal is looked into as well: a client or a proxy may have sent the write twice.
-      const now = await read(path, signal).catch((error: unknown) => {
+      const now = await read(path, call).catch((error: unknown) => {
         throw doubt && !signal?.aborted ? inDoubt(key, error) : error;
       });
       const fate = fateOf(version, base, now.document);
-      if (fate === "unknown" && doubt) break;
+      if (fate === "unknown" && doubt) throw inDoubt(key, doubt);
       if (fate !== "open") return fate === "stored" ? fate : now;
-      await clock.sleep(FIRST_DELAY_MS * 2 ** tries, shared(signal));
+      failure ??= new DeclinedError(
+        `The server of ${server.name} keeps refusing a condition that holds. Check it.`,
+        undefined,
+      );
+      if (!(await mayRetry(failure))) throw doubt ? inDoubt(key, doubt) : failure;
     }
-    throw inDoubt(key, doubt ?? new Error("The server keeps refusing a condition that holds."));
+  }
+
+  async function relist(prefix: string, known: KnownTags, call: PatientCall = {}): Promise<Relisting> {
+    const relisting: Relisting = { unchanged: [], read: [] };
+    const visit = async ({ path, content, tag: served }: Page["items"][number]): Promise<void> => {
+      const tag = served && `${path} ${served}`;
+      if (tag && known.has(tag)) return void relisting.unchanged.push(tag);
+      const document =
+        content === undefined
+          ? (await inLane(prefix, call.signal, () => read(path, call))).document
+          : readDocument(content, path, server.subject(path));
+      if (!document || document.key.startsWith(prefix)) relisting.read.push({ tag, entry: toEntry(document) });
+    };
+    let from: string | undefined;
+    do {
+      const fetchPage = (within: AbortSignal): Promise<Page> => server.list(folderOf(prefix), from, within);
+      const { items, next } = await inLane(prefix, call.signal, () => persist(call, fetchPage));
+      await Promise.all(items.filter(({ path }) => isDocumentPath(path)).map(visit));
+      from = next;
+    } while (from !== undefined);
+    return relisting;
   }
 
   return {
-    get: (key, { signal } = {}) => inLane(key, signal, () => get(key, signal)),
-    async list(prefix, { signal } = {}) {
-      const documents: (StoredDocument | undefined)[] = [];
-      const open = async ({ path, content }: Page["items"][number]): Promise<StoredDocument | undefined> =>
-        content === undefined
-          ? (await inLane(prefix, signal, () => read(path, signal))).document
-          : readDocument(content, path, server.subject(path));
-      let from: string | undefined;
-      do {
-        const fetchPage = (within: AbortSignal): Promise<Page> => server.list(folderOf(prefix), from, within);
-        const { items, next } = await inLane(prefix, signal, () => persist(signal, fetchPage));
-        documents.push(...(await Promise.all(items.filter(({ path }) => isDocumentPath(path)).map(open))));
-        from = next;
-      } while (from !== undefined);
-      const entries = documents.flatMap((document) => toEntry(document) ?? []);
-      return entries.filter(({ key }) => key.startsWith(prefix)).sort(byKey);
-    },
-    compareAndSwap: (key, expected, value, { signal } = {}) =>
-      inLane(key, signal, () => swap(key, expected, value, signal)),
+    ...(server.listsTags && { relist }),
+    get: (key, call = {}) => inLane(key, call.signal, () => get(key, call)),
+    list: async (prefix, call) =>
+      (await relist(prefix, new Set(), call)).read.flatMap(({ entry }) => entry ?? []).sort(byKey),
+    compareAndSwap: (key, expected, value, call = {}) =>
+      inLane(key, call.signal, () => swap(key, expected, value, call)),
     close: () => server.close(),
   };
 }

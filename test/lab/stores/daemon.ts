@@ -15,8 +15,9 @@ export async function freePort(): Promise<number> {
 interface Daemon extends SpawnOptions {
   command: string;
   args: string[];
-  /** Removed when the daemon has stopped. */
+  /** Removed when the daemon has stopped, unless `keepsFolder` is set. */
   folder: string;
+  keepsFolder?: boolean;
   stopWith: NodeJS.Signals;
   /** Rejects until the daemon is ready. */
   probe(): Promise<unknown>;
@@ -27,6 +28,7 @@ export async function startDaemon({
   command,
   args,
   folder,
+  keepsFolder,
   stopWith,
   probe,
   ...options
@@ -47,7 +49,7 @@ export async function startDaemon({
     process.off("exit", kill);
     kill();
     await closed;
-    await rm(folder, { recursive: true, force: true });
+    if (!keepsFolder) await rm(folder, { recursive: true, force: true });
   };
   for (const deadline = Date.now() + 180_000; ; await sleep(100)) {
     try {

@@ -54,11 +54,11 @@ describe.each(TRANSPORTS)("over the %s transport", (transport) => {
   it("runs PostgreSQL queries through a jump host while other scopes come and go", async () => {
     // PostgreSQL listens on this machine's loopback, which the lab's hosts cannot see.
     const to = await kit.service((near) => {
-      near.pipe(connect(postgres.port, postgres.host).on("error", () => {})).pipe(near);
+      near.pipe(connect(postgres.address.port, postgres.address.host).on("error", () => {})).pipe(near);
     });
     await kit.bastion({ name: "jump" });
     const { via, ssh } = await kit.bastion({ config: ["ProxyJump jump"] });
-    const { user, password, database } = postgres;
+    const { user, password, database } = postgres.address;
     const query = (sql: string) =>
       withTunnel({ via, to, ssh }, async ({ host, port }) => {
         const client = new pg.Client({ host, port, user, password, database });

@@ -9,12 +9,14 @@ const freshName = (): string => `t${randomBytes(6).toString("hex")}`;
 
 export const freshS3 = (): S3StoreOptions & { prefix: string } => ({ ...inject("minio"), prefix: freshName() });
 
-export const freshPostgres = (): PostgresStoreOptions & { table: string } => ({
-  connectionString: inject("postgres").connectionString,
-  table: freshName(),
-});
+export function freshPostgres(): PostgresStoreOptions & { table: string } {
+  const { user, password, host, port, database } = inject("postgres").address;
+  return { connectionString: `postgres://${user}:${password}@${host}:${port}/${database}`, table: freshName() };
+}
 
-export function freshPlace(type: Place["type"]): Place {
+export function freshPlace(type: Place["type"] | "ceph" | "pgbouncer"): Place {
   if (type === "file") return { type, options: temporaryFolder() };
+  if (type === "ceph") return { type: "s3", options: { ...inject("ceph"), prefix: freshName() } };
+  if (type === "pgbouncer") return { type: "postgres", options: { ...inject("pgbouncer"), table: freshName() } };
   return type === "s3" ? { type, options: freshS3() } : { type, options: freshPostgres() };
 }

@@ -81,6 +81,13 @@ describe.each(["file", "postgres", "s3"] as const)("processes that share the %s 
 });
 
 describe("processes", () => {
+  it.each(["ceph", "pgbouncer"] as const)(
+    "allocate through %s with no duplicate and no leak, though some are killed",
+    async (type) => {
+      await allocateThroughKills(200, { place: freshPlace(type) });
+    },
+  );
+
   it("get duplicates from the racy IPAM when they ask it directly", async () => {
     const { server, ipam } = await racyIpam();
     // The first answer waits for a second request, so the race does not depend on the scheduler.

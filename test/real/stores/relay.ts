@@ -8,6 +8,8 @@ export interface Relay {
   loseReplyTo: RegExp | undefined;
   /** Passes nothing on. */
   isSilent: boolean;
+  /** Resets every new connection. */
+  isDown: boolean;
   cutAll(): void;
 }
 
@@ -15,6 +17,7 @@ export interface Relay {
 export async function startRelay(serverPort: number): Promise<Relay> {
   const sockets = new Set<Socket>();
   const server = createServer((near) => {
+    if (relay.isDown) return void near.resetAndDestroy();
     const far = connect(serverPort, "127.0.0.1");
     let isDoomed = false;
     for (const socket of [near, far]) {
@@ -32,6 +35,7 @@ export async function startRelay(serverPort: number): Promise<Relay> {
     port: (server.address() as AddressInfo).port,
     loseReplyTo: undefined,
     isSilent: false,
+    isDown: false,
     cutAll() {
       for (const socket of sockets) socket.destroy();
     },

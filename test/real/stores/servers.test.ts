@@ -1,16 +1,24 @@
 import { inspect } from "node:util";
-import { GetObjectCommand, ListObjectsV2Command, PutObjectCommand, S3Client } from "@aws-sdk/client-s3";
+import {
+  CreateBucketCommand,
+  GetObjectCommand,
+  ListObjectsV2Command,
+  PutObjectCommand,
+  PutObjectLockConfigurationCommand,
+  type S3Client,
+} from "@aws-sdk/client-s3";
 import pg from "pg";
 import { describe, expect, inject, it, onTestFinished } from "vitest";
 import type { Store } from "../../../src/identity/index.js";
 import { postgresStore } from "../../../src/identity/stores/postgres/index.js";
 import { s3Store } from "../../../src/identity/stores/s3/index.js";
 import { keys } from "../../identity/support.js";
+import { clientFor } from "../../lab/stores/bucket.js";
 import { freshPostgres, freshS3 } from "./places.js";
 import { startRelay } from "./relay.js";
 
 const { bucket: Bucket, ...minio } = inject("minio");
-const postgres = inject("postgres");
+const postgres = inject("postgres").address;
 const SECRET = "not-the-right-secret";
 
 function closedLater(store: Store): Store {
@@ -19,13 +27,13 @@ function closedLater(store: Store): Store {
 }
 
 function s3Client(): S3Client {
-  const client = new S3Client({ ...minio, credentials: { ...minio.credentials }, forcePathStyle: true });
+  const client = clientFor(inject("minio"));
   onTestFinished(() => client.destroy());
   return client;
 }
 
 function pgPool(): pg.Pool {
-  const pool = new pg.Pool({ connectionString: postgres.connectionString });
+  const pool = new pg.Pool(postgres);
   onTestFinished(() => pool.end());
   return pool;
 }
@@ -95,6 +103,35 @@ describe("a bucket", () => {
       `${options.prefix}/.conditions`,
       `${options.prefix}/a/b.json`,
     ]);
+  });
+
+  async function withObjectLock(lab: "minio" | "ceph") {
+    const [settings, client] = [{ ...inject(lab), bucket: "locked" }, clientFor(inject(lab))];
+    onTestFinished(() => client.destroy());
+    const Rule = { DefaultRetention: { Mode: "COMPLIANCE", Days: 1 } } as const;
+    await client.send(new CreateBucketCommand({ Bucket: "locked", ObjectLockEnabledForBucket: true }));
+    const ObjectLockConfiguration = { ObjectLockEnabled: "Enabled", Rule } as const;
+    await client.send(new PutObjectLockConfigurationCommand({ Bucket: "locked", ObjectLockConfiguration }));
+    return { client, store: closedLater(s3Store(settings)) };
+  }
+
+  it("with a default Object Lock retention takes updates and deletes", async () => {
+    const { store } = await withObjectLock("minio");
+    for (const value of [1, 2, undefined, 3]) {
+      expect(await store.compareAndSwap("k", (await store.get("k"))?.version, value)).toBe(true);
+    }
+    const { version } = (await store.get("k"))!;
+    const won = await Promise.all(keys(8).map((value) => store.compareAndSwap("k", version, value)));
+    expect(won.filter(Boolean)).toHaveLength(1);
+  });
+
+  it("with versions is refused on a Ceph that ignores conditions there", async () => {
+    const { client, store } = await withObjectLock("ceph");
+    const create = () =>
+      client.send(new PutObjectCommand({ Bucket: "locked", Key: "twice", Body: "a", IfNoneMatch: "*" }));
+    await create();
+    await expect(create()).resolves.toBeDefined();
+    await expect(store.compareAndSwap("k", undefined, 1)).rejects.toThrow("try a bucket without versioning");
   });
 
   it("that is missing is not taken for an empty one", async () => {

@@ -44,17 +44,3 @@ export function readPostgresOptions(options: PostgresStoreOptions): PostgresStor
   });
   return parse(schema, options, "The PostgreSQL store's configuration");
 }
-
-/** The `pg` client lets a URL override every field beside it, so the fields go into the URL. */
-export function connectionOf(options: PostgresStoreOptions): PostgresStoreOptions {
-  const { connectionString, host, port, database, user, password, ssl } = options;
-  if (connectionString === undefined) return { host, port, database, user, password, ssl };
-  const [, server = "", path = "", query] = /^(\w+:\/\/[^/?]*)([^?]*)\??(.*)$/s.exec(connectionString) ?? [];
-  const parameters = new URLSearchParams(query);
-  for (const [name, value] of Object.entries({ host, port, user, password })) {
-    if (value !== undefined) parameters.set(name, String(value));
-  }
-  if (ssl !== undefined) for (const name of [...parameters.keys()]) if (name.startsWith("ssl")) parameters.delete(name);
-  const search = String(parameters).replaceAll("+", "%20");
-  return { connectionString: `${server}${database ? `/${encodeURI(database)}` : path}${search && `?${search}`}`, ssl };
-}

@@ -39,7 +39,15 @@ export function readS3Options(options: S3StoreOptions): S3StoreOptions {
       z.string().check(z.refine(isUrl, { error: "Expected an http or https URL with no password." })),
     ),
     forcePathStyle: z.optional(z.boolean()),
-    credentials: z.optional(fields({ accessKeyId: text, secretAccessKey: text, sessionToken: z.optional(text) })),
+    credentials: z.optional(
+      fields({
+        accessKeyId: text,
+        secretAccessKey: text,
+        sessionToken: z.optional(text),
+        // The AWS SDK adds this to any credentials that it is given.
+        $source: z.optional(z.unknown()),
+      }),
+    ),
     profile: z.optional(text),
     timeout: z.optional(durationSchema),
     client: ownClient<S3StoreOptions["client"]>("an S3Client", "send", options, CONNECTION_FIELDS),

@@ -1,11 +1,12 @@
+import { createHash, getFips } from "node:crypto";
 import type { ClientRequest } from "node:http";
 import type * as Sdk from "@aws-sdk/client-s3";
 import { DroverError } from "../../../base/errors.js";
 import { parseDuration } from "../../../base/units.js";
 import { keyedMutex } from "../../keyed-mutex.js";
-import { newVersion } from "../document.js";
 import { loadPeer, onDemand } from "../on-demand.js";
-import type { Server } from "../remote.js";
+import type { Fetched, Server } from "../remote.js";
+import { Conditions, type Probe } from "./conditions.js";
 import { explainS3, ignoresConditions, nameOf, statusOf } from "./errors.js";
 import type { S3StoreOptions } from "./options.js";
 
@@ -59,6 +60,13 @@ function closingAfterRefusal(command: Sdk.PutObjectCommand): Sdk.PutObjectComman
   return command;
 }
 
+/** Amazon demands a checksum in a bucket with Object Lock. Some servers refuse a second one beside the client's own. */
+async function checksumOf(body: Fetched["content"], { config }: Sdk.S3Client): Promise<Partial<Sdk.PutObjectRequest>> {
+  if ((await config?.requestChecksumCalculation?.()) === "WHEN_SUPPORTED") return {};
+  const digest = (algorithm: string): string => createHash(algorithm).update(body).digest("base64");
+  return getFips() ? { ChecksumSHA256: digest("sha256") } : { ContentMD5: digest("md5") };
+}
+
 export function s3Server(options: S3StoreOptions): Server {
   const { bucket: Bucket, prefix = "drover", timeout = "30s" } = options;
   const root = prefix
@@ -70,18 +78,29 @@ export function s3Server(options: S3StoreOptions): Server {
     ({ client }) => options.client ?? client.destroy(),
   );
   const inTurn = keyedMutex();
-  // Kept across tries, so that a server that resets connections does not send the proof back to its start.
-  const proven = { noneMatch: false, match: false };
+  const conditions = new Conditions(Bucket);
 
   const call = <T>(work: (connection: Connection) => Promise<T>): Promise<T> =>
     connection.use(work).catch((error: unknown) => {
       throw explainS3(error, Bucket);
     });
 
-  const put = (path: string, over: string | undefined, Body: string, abortSignal: AbortSignal): Promise<boolean> =>
+  const put = (
+    path: string,
+    over: string | undefined,
+    Body: Fetched["content"],
+    abortSignal: AbortSignal,
+  ): Promise<boolean> =>
     call(async ({ sdk, client }) => {
       const condition = over === undefined ? { IfNoneMatch: "*" } : { IfMatch: over };
-      const input = { Bucket, Key: root + path, Body, ContentType: "application/json", ...condition };
+      const input = {
+        Bucket,
+        Key: root + path,
+        Body,
+        ContentType: "application/json",
+        ...condition,
+        ...(await checksumOf(Body, client)),
+      };
       try {
         await client.send(closingAfterRefusal(new sdk.PutObjectCommand(input)), { abortSignal });
         return true;
@@ -91,35 +110,28 @@ export function s3Server(options: S3StoreOptions): Server {
       }
     });
 
-  /** Sends writes that must be refused. This also finds an SDK so old that it drops the conditions. */
-  async function proveConditions(signal: AbortSignal): Promise<void> {
-    const isRefused = async (over?: string): Promise<boolean> =>
-      !(await put(PROBE, over, `"${newVersion()}"\n`, signal));
-    // The very first write may rightly succeed, as it creates the object.
-    proven.noneMatch ||= (await isRefused()) || (await isRefused());
-    proven.match ||= proven.noneMatch && (await isRefused(`"${"0".repeat(32)}"`));
-    if (!proven.match) throw ignoresConditions(Bucket);
-  }
+  const read: Server["read"] = (path, abortSignal) =>
+    call(async ({ sdk, client }) => {
+      try {
+        const { Body, ETag } = await client.send(new sdk.GetObjectCommand({ Bucket, Key: root + path }), {
+          abortSignal,
+        });
+        if (!Body || !ETag) throw ignoresConditions(Bucket);
+        return { content: await Body.transformToByteArray(), tag: ETag };
+      } catch (error) {
+        // Any other 404, from a missing bucket or a wrong endpoint, says nothing about the key.
+        if (nameOf(error) === "NoSuchKey") return undefined;
+        throw error;
+      }
+    });
 
   return {
     name: `the bucket ${Bucket}`,
     timeoutMs: parseDuration(timeout),
     callsAtOnce: CALLS_AT_ONCE,
+    listsTags: true,
     subject: (path) => `The object s3://${Bucket}/${root}${path}`,
-    read: (path, abortSignal) =>
-      call(async ({ sdk, client }) => {
-        try {
-          const { Body, ETag } = await client.send(new sdk.GetObjectCommand({ Bucket, Key: root + path }), {
-            abortSignal,
-          });
-          if (!Body || !ETag) throw ignoresConditions(Bucket);
-          return { content: await Body.transformToByteArray(), tag: ETag };
-        } catch (error) {
-          // Any other 404, from a missing bucket or a wrong endpoint, says nothing about the key.
-          if (nameOf(error) === "NoSuchKey") return undefined;
-          throw error;
-        }
-      }),
+    read,
     list: (folder, ContinuationToken, abortSignal) =>
       call(async ({ sdk, client }) => {
         const command = new sdk.ListObjectsV2Command({ Bucket, Prefix: root + folder, ContinuationToken });
@@ -127,12 +139,13 @@ export function s3Server(options: S3StoreOptions): Server {
         if (IsTruncated === undefined || (IsTruncated && !next)) {
           throw new DroverError("protocol", `The listing of the bucket ${Bucket} is incomplete. Check the endpoint.`);
         }
-        const items = Contents.map(({ Key = "" }) => ({ path: Key.slice(root.length) }));
+        const items = Contents.map(({ Key = "", ETag }) => ({ path: Key.slice(root.length), tag: ETag }));
         return { items, next: IsTruncated ? next : undefined };
       }),
     async write({ path, over, text }, signal) {
-      if (!proven.match) await inTurn(PROBE, signal, () => proveConditions(signal));
-      return put(path, over, text, signal);
+      const probe: Probe = { read: () => read(PROBE, signal), put: (tag, body) => put(PROBE, tag, body, signal) };
+      const form = conditions.form ?? (await inTurn(PROBE, signal, () => conditions.prove(probe)));
+      return put(path, over && form(over), text, signal);
     },
     close: connection.close,
   };

@@ -1,5 +1,5 @@
-import { abortError } from "../base/errors.js";
-import { linkSignals } from "../base/wait.js";
+import { abortError } from "./errors.js";
+import { linkSignals } from "./wait.js";
 
 interface Relay {
   signal: AbortSignal;
