@@ -1,3 +1,5 @@
+import { printable, printableLines } from "./text.js";
+
 /** What went wrong, as a stable word that programs can switch on. `docs/errors.md` explains each. */
 export type ErrorCode =
   | "invalid-input"
@@ -62,7 +64,8 @@ export class DroverError extends Error {
   readonly outcomeUnknown: boolean;
 
   constructor(code: ErrorCode, message: string, details: ErrorDetails = {}) {
-    super(message, details.cause === undefined ? undefined : { cause: details.cause });
+    // Messages quote platforms and guests, and end up on terminals.
+    super(printableLines(message), details.cause === undefined ? undefined : { cause: details.cause });
     this.code = code;
     this.vm = details.vm;
     this.host = details.host;
@@ -107,7 +110,11 @@ export class ValidationError extends DroverError {
     if (problems.length > PROBLEMS_SHOWN) lines.push(`  and ${problems.length - PROBLEMS_SHOWN} more`);
     const count = problems.length === 1 ? "1 problem" : `${problems.length} problems`;
     super(code, `${subject} has ${count}:\n${lines.join("\n")}`);
-    this.problems = problems;
+    this.problems = problems.map((problem) => ({
+      ...problem,
+      path: printable(problem.path),
+      message: printableLines(problem.message),
+    }));
   }
 }
 

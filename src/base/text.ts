@@ -5,7 +5,20 @@ export function printable(text: string): string {
   );
 }
 
+/** {@link printable} for a text of several lines. */
+export const printableLines = (text: string): string =>
+  text.replace(/[^\r\n\t]+|\r(?!\n)/g, printable).replaceAll("\r", "");
+
 export const plural = (count: number, noun: string): string => `${count} ${noun}${count === 1 ? "" : "s"}`;
+
+const NAMES_SHOWN = 10;
+
+/** Names as a sentence lists them, and a count in place of the end of a long list. */
+export function listed(names: readonly string[]): string {
+  const shown =
+    names.length > NAMES_SHOWN ? [...names.slice(0, NAMES_SHOWN), `${names.length - NAMES_SHOWN} more`] : names;
+  return shown.length > 1 ? `${shown.slice(0, -1).join(", ")} and ${shown.at(-1)}` : shown.join("");
+}
 
 function editDistance(a: string, b: string): number {
   let row = Array.from({ length: b.length + 1 }, (_, index) => index);

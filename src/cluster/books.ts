@@ -24,7 +24,7 @@ const vmRecordSchema: z.ZodMiniType<VmRecord> = z.object({
 
 const fleetStateSchema: z.ZodMiniType<FleetState> = z.object({
   wholeOn: z.array(text),
-  restart: z.optional(z.object({ selection: text, generations: z.record(text, number) })),
+  restart: z.optional(z.object({ selection: text, id: z.optional(text), generations: z.record(text, number) })),
 });
 
 const reservationSchema: z.ZodMiniType<Reservation> = z.object({
@@ -56,6 +56,8 @@ export interface Books {
   vms(fleet?: string): RecordSet<VmRecord>;
   /** By fleet. */
   fleets: RecordSet<FleetState>;
+  /** By uid, the id of the unfinished restart that a VM is through. */
+  restarted(fleet: string): RecordSet<string>;
   /** By the fleet whose lock covers them. */
   reservations: RecordSet<Reservation[]>;
   /** By host. `by` names the maintenance run that set it. */
@@ -78,6 +80,7 @@ export function openBooks(store: Store): Books {
         needsFormat2: hasNewMark,
       }),
     fleets: recordSet(store, "fleets/state/", fleetStateSchema),
+    restarted: (fleet) => recordSet(store, `fleets/restarted/${encodeURIComponent(fleet)}/`, text),
     reservations: recordSet(store, "cluster/reservations/", z.array(reservationSchema)),
     cordons: recordSet(store, "cluster/cordons/", z.object({ by: z.optional(text) })),
     maintenance: (runId) => recordSet(store, `cluster/maintenance/${encodeURIComponent(runId)}/`, hostProgressSchema),

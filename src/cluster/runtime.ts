@@ -1,4 +1,3 @@
-import pLimit, { type LimitFunction } from "p-limit";
 import { type Clock, systemClock } from "../base/clock.js";
 import { DroverError } from "../base/errors.js";
 import { shared } from "../base/signals.js";
@@ -11,6 +10,7 @@ import type { Store } from "../identity/store.js";
 import type { Pools } from "../plan/want.js";
 import { type Books, openBooks } from "./books.js";
 import { Events } from "./events.js";
+import { Permits } from "./execute/permits.js";
 import { type ClusterOptions, readSettings, type Settings } from "./options.js";
 import { Routes } from "./routes.js";
 
@@ -26,7 +26,7 @@ export class Runtime {
   readonly clock: Clock;
   readonly events = new Events();
   readonly routes = new Routes();
-  private readonly limits = new Map<string, LimitFunction>();
+  private readonly permits = new Map<string, Permits>();
   private readonly closing = linkSignals();
   private readonly running = new Set<Promise<unknown>>();
   private closed: Promise<void> | undefined;
@@ -55,11 +55,10 @@ export class Runtime {
     return driver;
   }
 
-  /** Holds a driver to its `concurrency`, over all operations. */
-  limitOf(name: string): LimitFunction {
-    const limit = this.limits.get(name) ?? pLimit(this.driver(name).traits.concurrency);
-    this.limits.set(name, limit);
-    return limit;
+  permitsOf(name: string): Permits {
+    const permits = this.permits.get(name) ?? new Permits(this.driver(name).traits.concurrency);
+    this.permits.set(name, permits);
+    return permits;
   }
 
   /** Runs an operation with a signal that also fires on `close`, which then waits for it. */

@@ -14,6 +14,13 @@ import type { Runtime } from "./runtime.js";
 
 type DriverCall<T> = (driver: Driver, context: DriverContext) => Promise<T>;
 
+/** A write that outlasted `timeouts.write`. The platform may have carried it out, or still be doing so. */
+export class WriteTimeout extends DroverError {
+  constructor({ message }: DroverError) {
+    super("timeout", message, { outcomeUnknown: true });
+  }
+}
+
 export const fleetLock = (fleet: string): string => `drover/fleet/${fleet}`;
 
 /** One operation's way to the drivers: with its locks, deadlines and retries. */
@@ -22,6 +29,8 @@ export class Session {
   readonly warnings = new Set<string>();
   private readonly memo = new Map<string, Promise<unknown>>();
   private readonly lookups = new Map<string, (refs: readonly VmRef[]) => Promise<Sighting>>();
+  /** For each member that has had a permit, whether it holds one now. */
+  private readonly permitted = new WeakMap<Member, boolean>();
 
   constructor(
     readonly runtime: Runtime,
@@ -50,12 +59,23 @@ export class Session {
     return retry({ clock, signal: this.signal, attempts: 3 }, () => this.call(driver, what, settings.readMs, call));
   }
 
-  /** One attempt at a write. `execute/attempt.ts` repeats it after a fresh look. */
-  async write<T>(member: Member, what: string, call: DriverCall<T>): Promise<T> {
-    const regained = this.runtime.locks.regained();
-    if (regained) await abortable(regained, this.signal);
-    this.assertActive();
-    return this.call(member.driver, `${what} of ${member.key}`, this.runtime.settings.writeMs, call, member);
+  /** Runs `work` as one of the VMs that the member's driver may write to at once. Nested calls share the permit. */
+  withPermit<T>(member: Member, work: () => Promise<T>): Promise<T> {
+    if (this.permitted.get(member)) return work();
+    return this.runtime.permitsOf(member.driver).during(this.signal, this.permitted.has(member), () => {
+      this.permitted.set(member, true);
+      return work().finally(() => this.permitted.set(member, false));
+    });
+  }
+
+  /** One attempt at a write. `persist` repeats it after a fresh look. */
+  write<T>(member: Member, what: string, call: DriverCall<T>): Promise<T> {
+    return this.withPermit(member, async () => {
+      const regained = this.runtime.locks.regained();
+      if (regained) await abortable(regained, this.signal);
+      this.assertActive();
+      return this.call(member.driver, `${what} of ${member.key}`, this.runtime.settings.writeMs, call, member);
+    });
   }
 
   /** A look that begins after this call, shared with others that ask at about the same time. */
@@ -77,11 +97,13 @@ export class Session {
     const { clock, events } = this.runtime;
     // On a virtual clock, a run must repeat exactly.
     if (clock === systemClock) await pause();
+    let own: AbortSignal | undefined;
     try {
       return await withDeadline(
         { clock, signal: this.signal, timeoutMs, what: `${name} to finish ${what}` },
-        (signal) =>
-          call(this.runtime.driver(name), {
+        (signal) => {
+          own = signal;
+          return call(this.runtime.driver(name), {
             signal,
             clock,
             beforeWrite: () => {
@@ -93,10 +115,12 @@ export class Session {
             },
             warn: (message) => void this.warnings.add(printable(member ? `${member.key}: ${message}` : message)),
             once: (key, read) => this.once(`${name}\0${key}`, read),
-          }),
+          });
+        },
       );
     } catch (cause) {
-      if (isDroverError(cause)) throw cause;
+      const isOverdue = cause === own?.reason && !this.signal.aborted;
+      if (isDroverError(cause)) throw member && isOverdue ? new WriteTimeout(cause) : cause;
       throw new DroverError("platform", `The driver "${name}" failed in ${what}: ${messageOf(cause)}`, { cause });
     }
   }

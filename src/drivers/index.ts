@@ -15,6 +15,7 @@ export type {
 } from "../model/mark.js";
 export { decodeMark, encodeMark } from "../model/mark-format.js";
 export type * from "./capabilities.js";
+export { type Cost, isDearer } from "./cost.js";
 export { compareVm, type Difference, type DifferenceKind, diffVm, type Judgement } from "./diff.js";
 export type * from "./driver.js";
 export type * from "./observed.js";

@@ -19,7 +19,7 @@ const FORMAT_1_FIELDS: Record<Part, ReadonlySet<string>> = {
   mark: words(
     "fleet key uid generation id owner stack store group spare image nics disks digests rules pending heldOn notes",
   ),
-  rules: words("pin labels together spread spreadOver floor probed protect"),
+  rules: words("pin labels together spread spreadOver floor probed protect stopped"),
   nic: words("mac address pool claim applied"),
   disk: words("name keep storage"),
   pending: words("action from to resume before"),

@@ -27,6 +27,7 @@ const rules = z.looseObject({
   probed: maybeFlag,
   protect: maybeFlag,
   failover: maybeFlag,
+  stopped: maybeFlag,
 });
 
 const before = z.looseObject({ image: maybeText, nics: z.array(nic), digests });

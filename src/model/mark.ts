@@ -32,7 +32,7 @@ export interface Mark {
   rules: MarkRules;
   /** A change that has begun and has not yet passed its gate and hooks. */
   pending?: PendingChange;
-  /** The host on which Drover itself stopped the VM, or may do so for a pending change. */
+  /** A stopped copy on this host is the real VM: Drover stopped it there, or may do so for a pending change. */
   heldOn?: string;
   /** The driver's own notes. The core carries them over from the mark that it last read. */
   notes?: Record<string, string>;
@@ -68,6 +68,8 @@ export interface MarkRules {
   probed?: boolean;
   protect?: boolean;
   failover?: boolean;
+  /** It is declared as stopped, so only an apply starts it. */
+  stopped?: boolean;
 }
 
 /** A change under way. `from` and `to` are the hosts of a migration. */

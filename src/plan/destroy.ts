@@ -1,9 +1,10 @@
 import { ValidationError } from "../base/errors.js";
 import type { DesiredFleet } from "../model/desired.js";
 import type { Census } from "./census.js";
+import { describeHeldBack, freeRollout, type Work, type WorkNode } from "./graph.js";
 import { PLAN_FORMAT } from "./plan.js";
 import type { RemovalRules, Removals } from "./removals.js";
-import { freeStage, type Lane, type Task, type Work } from "./work.js";
+import type { Task } from "./work.js";
 import { appendTo } from "./world.js";
 
 /** The key under which a plan reports that it cannot see the whole fleet. */
@@ -24,17 +25,29 @@ export function planDestroy(census: Census, declared: DesiredFleet | undefined, 
 
   const byGroup = new Map<string | null, Task[]>();
   for (const task of tasks) appendTo(byGroup, task.step.group, task);
-  const lanes = [...byGroup].map(([group, own]): Lane => {
+  const blockedKeys = new Set(blocked.map(({ key }) => key));
+  const made = new Map<string | null, WorkNode>();
+  const nodeOf = (group: string | null): WorkNode => {
+    const known = made.get(group);
+    if (known) return known;
     const { before, after } = groups.find(({ name }) => name === group)?.policy ?? {};
-    const stage = { ...freeStage(census.fleet, group, own), policy: { before, after } };
-    const dependants = groups.filter((other) => group !== null && other.after.includes(group));
-    return { name: group ?? "", after: dependants.map(({ name }) => name ?? ""), stages: [stage] };
-  });
+    const own = byGroup.get(group);
+    const needs = groups
+      .filter((other) => group !== null && other.after.includes(group))
+      .map(({ name, members }) => ({
+        needs: [nodeOf(name)],
+        blockedKeys: members.map(({ key }) => key).filter((key) => blockedKeys.has(key)),
+      }));
+    const node = { needs, rollout: own && { ...freeRollout(census.fleet, group, own), policy: { before, after } } };
+    made.set(group, node);
+    return node;
+  };
+  const nodes = [...byGroup.keys()].map(nodeOf);
   const steps = tasks.map(({ step }) => step);
-  const warnings = [...census.warnings, ...removals.warnings];
+  const warnings = [...census.warnings, ...removals.warnings, ...describeHeldBack(nodes)];
   return {
     plan: { version: PLAN_FORMAT, steps, blocked, warnings, rollouts: [] },
-    lanes,
+    nodes,
     members,
     refreshes: removals.refreshes,
   };

@@ -5,9 +5,10 @@ import type { Found } from "../drivers/observed.js";
 import { disksOnGoneHost, type Loss } from "../model/loss.js";
 import type { Mark } from "../model/mark.js";
 import { type Claimant, describeStacks, isOwnedBy, letGo, ownersOf } from "../model/owners.js";
+import type { Refresh } from "./graph.js";
 import type { Blocked } from "./plan.js";
 import type { Standing } from "./standing.js";
-import { type Member, memberOf, type Refresh, type RemoveTask, recordedMember, stepFor } from "./work.js";
+import { type Member, memberOf, type RemoveTask, recordedMember, stepFor } from "./work.js";
 
 /** What a driver said of one deletion, or why it could not be asked. */
 export type Assessment = Removal | Refusal | { unreachable: string };

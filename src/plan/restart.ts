@@ -2,6 +2,8 @@ import { type Problem, ValidationError } from "../base/errors.js";
 import { canonicalJson } from "../base/json.js";
 import { suggest } from "../base/text.js";
 import type { DesiredFleet } from "../model/desired.js";
+import type { Mark } from "../model/mark.js";
+import { isPending, needsApply, pendingMove } from "../model/pending.js";
 import type { Candidate } from "./apply/assign.js";
 import type { Findings } from "./apply/findings.js";
 import { type PowerTask, stepFor } from "./work.js";
@@ -32,25 +34,38 @@ export function selectKeys({ groups }: DesiredFleet, { group, keys }: Selection)
   return new Set(keys ?? all);
 }
 
-/** A VM's restart, unless an unfinished run of the same restart has been through it already. */
-export function restartTaskFor(
-  candidate: Candidate,
-  earlier: FleetState["restart"],
-  findings: Findings,
-): PowerTask | undefined {
+/** One call of `restart`, with all its reruns. */
+export interface RestartRun {
+  id: string;
+  /** Whether an earlier run has been through the VM. */
+  isThrough(mark: Mark): boolean;
+}
+
+/** The run that `noted` began, or a new one with `newId`. `restarted` holds the ids of runs by uid. */
+export function restartRun(
+  noted: FleetState["restart"],
+  restarted: ReadonlyMap<string, string>,
+  newId: string,
+): RestartRun {
+  if (!noted) return { id: newId, isThrough: () => false };
+  const { id, generations } = noted;
+  if (id !== undefined) return { id, isThrough: ({ uid }) => restarted.get(uid) === id };
+  return { id: newId, isThrough: ({ uid, generation }) => generation > (generations[uid] ?? -1) };
+}
+
+/** A VM's restart, unless the run has been through it already. */
+export function restartTaskFor(candidate: Candidate, run: RestartRun, findings: Findings): PowerTask | undefined {
   const { vm, have, member } = candidate;
   if (vm.state === "stopped") return undefined;
-  const pending = have?.mark?.pending;
-  if (!have?.mark || (pending && pending.action !== "restart") || pending?.from !== undefined) {
+  if (!have?.mark || needsApply(have.mark) || pendingMove(have.mark)) {
     findings.block(
       vm,
       `${have?.mark ? "It has an unfinished change" : "It does not exist yet"}. Apply the fleet first.`,
     );
     return undefined;
   }
-  const began = earlier && (earlier.generations[member.uid] ?? Number.NEGATIVE_INFINITY);
-  if (began !== undefined && have.mark.generation > began && !pending) return undefined;
+  if (run.isThrough(have.mark) && !isPending(have.mark)) return undefined;
   const downtime = have.state === "stopped" ? "none" : "restart";
   const step = stepFor(member, { action: "update", downtime, reason: "a restart was asked for" });
-  return { kind: "power", change: "restart", step, member, disruptive: true, hooks: true };
+  return { kind: "power", change: "restart", restartId: run.id, step, member, disruptive: true, hooks: true };
 }

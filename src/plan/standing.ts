@@ -1,6 +1,7 @@
 import type { DriverTraits } from "../drivers/driver.js";
 import type { Silence } from "../drivers/observed.js";
 import type { Mark } from "../model/mark.js";
+import { isDeleting, isHeldOn, pendingMove } from "../model/pending.js";
 import type { Guest, VmRecord } from "./world.js";
 
 export type MarkedGuest = Guest & { mark: Mark };
@@ -72,12 +73,12 @@ function chooseCopy(copies: MarkedGuest[], evidence: Evidence): Standing {
     ({ mark }) => mark.generation === newest,
     ({ migratedAway }) => !migratedAway,
     // Either end of an unfinished migration will do, as the driver looks at both.
-    ({ mark, host }) => mark.pending?.from === host,
+    ({ mark, host }) => pendingMove(mark)?.from === host,
   ];
   const chosen = narrowings.reduce((left, test) => (left.some(test) ? left.filter(test) : left), copies);
   const [guest] = chosen;
   if (!guest || chosen.length > 1) return conflict("It is defined on several hosts and runs on none");
-  const isMoving = guest.mark.pending?.from !== undefined;
+  const isMoving = pendingMove(guest.mark) !== undefined;
   if (guest.mark.generation < newest && !isMoving) return conflict("The copy that runs is older than another");
   if (guest.state === "unknown") {
     return { status: "unknown", reason: `Its state cannot be read (${guest.reason ?? "no answer"}).` };
@@ -89,8 +90,8 @@ function chooseCopy(copies: MarkedGuest[], evidence: Evidence): Standing {
 /** Where an id can exist twice, a copy that does not run may be what a migration left behind. */
 function doubtIdleCopy(guest: MarkedGuest, { record, silent }: Evidence): Standing | undefined {
   const { mark, host, migratedAway } = guest;
-  const isMoving = mark.pending?.from !== undefined;
-  const wasHeldHere = mark.heldOn === host;
+  const isMoving = pendingMove(mark) !== undefined;
+  const wasHeldHere = isHeldOn(mark, host);
   const isOutdated = record?.created === true && mark.generation < record.mark.generation;
   if (silent.length > 0 && (!wasHeldHere || migratedAway || isMoving || isOutdated)) {
     return {
@@ -124,7 +125,7 @@ function explainAbsence({ marked, sameId, remnant, record, silent, gone }: Evide
     }
   }
   if (silent.length > 0) return { status: "unknown", reason: `It is seen nowhere, and ${describeSilence(silent)}.` };
-  if (marked.length > 0 && record?.mark.pending?.action !== "delete") {
+  if (marked.length > 0 && !isDeleting(record?.mark)) {
     const remedy = "Make it the real VM with cluster.resolve(), or a stranger with cluster.disown().";
     const reason = `The VM is missing, but a copy of its mark is on ${describeCopies(marked)}. ${remedy}`;
     return { status: "conflict", reason, copies: marked };

@@ -133,7 +133,7 @@ export function openClaims(recipe: Recipe): Claim[] {
   return claimsOf({ nics: nics.filter(({ address }) => address === undefined) });
 }
 
-export function rulesOf({ placement, group, protect, failover }: DesiredVm): MarkRules {
+export function rulesOf({ placement, group, protect, failover, state }: DesiredVm): MarkRules {
   const { host: pin, labels, together } = placement;
   return {
     pin,
@@ -143,6 +143,7 @@ export function rulesOf({ placement, group, protect, failover }: DesiredVm): Mar
     spreadOver: group?.spreadOver,
     protect: protect || undefined,
     failover: failover || undefined,
+    stopped: state === "stopped" || undefined,
   };
 }
 

@@ -1,9 +1,7 @@
 import { impactOf } from "../model/change.js";
 import { describeLoss } from "../model/loss.js";
-import type { Mark } from "../model/mark.js";
-import type { Vm } from "../model/vm.js";
-import type { RolloutPolicy } from "../rollout/policy.js";
-import type { Plan, Step } from "./plan.js";
+import { pendingMove } from "../model/pending.js";
+import type { Step } from "./plan.js";
 import type { MarkedGuest } from "./standing.js";
 import type { Recipe } from "./want.js";
 import type { Guest, VmRecord } from "./world.js";
@@ -51,44 +49,11 @@ export interface MigrateTask extends TaskBase {
 export interface PowerTask extends TaskBase {
   kind: "power";
   change: "restart" | "stop" | "start";
+  /** The call of `cluster.restart` that it belongs to, whose progress it notes. */
+  restartId?: string;
 }
 
 export type Task = ConvergeTask | RemoveTask | MigrateTask | PowerTask;
-
-/** Tasks of one group that run as one rollout. */
-export interface Stage {
-  fleet: string;
-  group: string | null;
-  policy: RolloutPolicy<Vm>;
-  floor: number;
-  batches: number[];
-  tasks: Task[];
-  /** The members that count towards the floor. It may list those of `tasks` too. */
-  peers: Member[];
-}
-
-/** Stages that run one after another. Lanes run side by side. */
-export interface Lane {
-  name: string;
-  /** Lanes that must have succeeded first. */
-  after: string[];
-  stages: Stage[];
-}
-
-/** A mark to bring up to date without a step, because only the rules that it repeats have changed. */
-export interface Refresh {
-  member: Member;
-  mark: Mark;
-}
-
-/** A plan with what the executor needs to carry it out. */
-export interface Work {
-  plan: Plan;
-  lanes: Lane[];
-  /** Every VM of the fleets concerned. */
-  members: Member[];
-  refreshes: Refresh[];
-}
 
 export const memberOf = (guest: MarkedGuest, record: VmRecord | undefined): Member => ({
   fleet: guest.mark.fleet,
@@ -138,18 +103,7 @@ export function staysDown(task: Task): boolean {
   if (task.kind === "converge") return task.recipe.vm.state === "stopped";
   if (task.kind === "migrate") {
     const { state, mark } = task.member.guest ?? {};
-    return !mark?.pending?.resume && (state === "stopped" || (state === "paused" && task.to !== undefined));
+    return !pendingMove(mark)?.resume && (state === "stopped" || (state === "paused" && task.to !== undefined));
   }
   return task.kind === "remove" || task.change === "stop";
 }
-
-/** A stage that no floor or gate holds back. */
-export const freeStage = (fleet: string, group: string | null, tasks: Task[]): Stage => ({
-  fleet,
-  group,
-  policy: {},
-  floor: 0,
-  batches: [tasks.length],
-  tasks,
-  peers: [],
-});

@@ -47,8 +47,11 @@ export interface VmRecord {
 export interface FleetState {
   /** The drivers on which the records were once checked against every host. */
   wholeOn: string[];
-  /** A restart that has not finished: the generation that each VM had when it began, by uid. */
-  restart?: { selection: string; generations: Record<string, number> };
+  /**
+   * A restart that has not finished. Each VM that is through is noted under its `id`. The first release gave no id,
+   * and goes by `generations`: the one that each VM had at the start, by uid.
+   */
+  restart?: { selection: string; id?: string; generations: Record<string, number> };
 }
 
 export interface FleetBooks {

@@ -6,7 +6,8 @@ import type { HealthCheck, RolloutEvent, RolloutHook, RolloutPolicy } from "./po
 export interface ChangeContext extends HookContext {
   /**
    * For a change that may have waited or retried: call it just before taking the item down. It judges the floor again
-   * if the last judgement is old, and throws if there is no room. Let that through, and the item is queued again.
+   * if the last judgement is old, and throws if there is no room or the run has stopped.
+   * Let that through, and the item is queued again.
    */
   assertRoom(): Promise<void>;
 }
@@ -24,6 +25,8 @@ export interface RolloutJob<T> {
   /** The platform's fresh view: is each running? `undefined` for unknown, which is neither available nor down. */
   observe?: ((items: T[], signal: AbortSignal) => Promise<readonly (boolean | undefined)[]>) | undefined;
   health?: HealthCheck<T> | undefined;
+  /** For errors. */
+  nameOf?: ((item: T) => string | undefined) | undefined;
   /** By default true. */
   isDisruptive?: ((item: T) => boolean) | undefined;
   /** Left pending by an earlier run. */

@@ -60,6 +60,11 @@ function addressOf(item: unknown): string | undefined {
   return typeof address === "string" ? address : undefined;
 }
 
+function nameOf(item: unknown): string | undefined {
+  const name: unknown = typeof item === "number" ? String(item) : Object(item).name;
+  return typeof name === "string" ? name : addressOf(item);
+}
+
 function findProblems<T>(items: readonly T[], change: unknown, options: RolloutOptions<T>): Problem[] {
   const { problems } = check(optionsSchema, options);
   const add = (path: string, message: string): number => problems.push({ path, message });
@@ -111,6 +116,7 @@ export async function rollout<T>(
     items,
     policy: options,
     health,
+    nameOf,
     change: (item, { signal }) => change(item, { signal }),
     revert,
     clock,

@@ -80,6 +80,10 @@ export class Run<T> {
     return this.job.observe !== undefined || this.job.health !== undefined;
   }
 
+  namesOf(members: readonly Member<T>[]): string[] {
+    return members.flatMap(({ item }) => this.job.nameOf?.(item) ?? []);
+  }
+
   setAvailable(member: Member<T>, available: boolean): void {
     this.available += Number(available) - Number(member.available);
     member.available = available;
@@ -107,7 +111,7 @@ export class Run<T> {
     if (++this.failures > this.maxFailures) {
       const message =
         `The rollout stopped after ${plural(this.failures, "failure")}, with maxFailures at ${this.maxFailures}. ` +
-        `Fix the cause and run it again. The last failure: ${messageOf(error)}`;
+        `Fix the cause and run it again. The last failure: ${[...this.namesOf([member]), messageOf(error)].join(": ")}`;
       this.stop("failures", new DroverError("rollout-failed", message, { cause: error }));
     }
     this.emit({ type: "failed", item: member.item, error });

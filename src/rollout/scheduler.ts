@@ -1,4 +1,5 @@
 import { abortError, DroverError, messageOf, throwIfAborted } from "../base/errors.js";
+import { listed } from "../base/text.js";
 import { formatDuration } from "../base/units.js";
 import { linkSignals, untilAborted } from "../base/wait.js";
 import { takeCensus } from "./census.js";
@@ -207,16 +208,22 @@ export class Scheduler<T> {
   }
 
   private giveUpIfOverdue(howMany: string): void {
-    const { job, timings, canSee } = this.run;
+    const { job, timings, canSee, everyone } = this.run;
     if (this.stalledSince === undefined) return;
     const waitedMs = job.clock.now() - this.stalledSince;
     if (canSee && waitedMs < timings.floorTimeoutMs) return;
     const cause = this.censusError;
     const seen =
       cause === undefined ? `${howMany} available` : `the members could not be observed (${messageOf(cause)})`;
+    const isGone = ({ outcome, withdrawn }: Member<T>): boolean => outcome.status === "done" && withdrawn;
+    const down = this.run.namesOf(everyone.filter((it) => !it.available && !isGone(it) && !this.inFlight.has(it)));
+    const whom =
+      down.length > 0 && cause === undefined
+        ? `the members that are down (${listed(down)})`
+        : "the members that are down";
     const message =
       `The rollout stopped after waiting ${formatDuration(waitedMs)} for room: ${job.floor} must stay available, and ` +
-      `${seen}. Repair the members that are down, or lower the floor, and run it again.`;
+      `${seen}. Repair ${whom}, or lower the floor, and run it again.`;
     this.run.stop("floor", new DroverError("floor", message, { cause }));
   }
 

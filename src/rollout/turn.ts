@@ -54,7 +54,7 @@ export async function takeTurn<T>(run: Run<T>, member: Member<T>, tools: TurnToo
   }
 
   async function assertRoom(): Promise<void> {
-    if (await hasRoom()) return;
+    if (!run.stopped && (await hasRoom())) return;
     noRoom = new DroverError("floor", "Too few members are available to take this one down.");
     throw noRoom;
   }

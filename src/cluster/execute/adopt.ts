@@ -12,7 +12,7 @@ const looksOf = ({ name, nics }: Found): unknown => [name, nics.map(({ mac }) =>
 /** Gives an unmanaged VM its first mark. An id can be reused, so it must still look like the one that was planned. */
 export async function adopt(session: Session, member: Member, planned: Found, mark: Mark): Promise<void> {
   const { id, host, name } = planned;
-  await persist(session, async () => {
+  await persist(session, member, async () => {
     const { found } = await session.lookup(member.driver, [{ uid: member.uid, id, host }]);
     const copies = found.filter((guest) => guest.id === id && guest.phase !== "remnant");
     if (copies.some((copy) => copy.mark?.uid === member.uid)) return;

@@ -1,10 +1,10 @@
 import { DroverError, isDroverError } from "../../base/errors.js";
 import { sameJson } from "../../base/json.js";
 import { pollUntil } from "../../base/wait.js";
+import { isDearer } from "../../drivers/cost.js";
 import type { Wanted } from "../../drivers/driver.js";
 import { isDisruptive } from "../../model/change.js";
-import { lossesBeyond, lossesOf } from "../../model/loss.js";
-import type { Mark } from "../../model/mark.js";
+import { firstMark, isPending, restingOn, stillPending } from "../../model/pending.js";
 import type { MarkedGuest } from "../../plan/standing.js";
 import { isAdoption, wantVm } from "../../plan/want.js";
 import type { ConvergeTask, Member } from "../../plan/work.js";
@@ -22,8 +22,8 @@ import {
   markPending,
   persist,
   recordSettled,
-  remark,
   saveRecord,
+  updateMark,
   writeVm,
 } from "./writes.js";
 
@@ -58,8 +58,8 @@ export class Converge implements Handler {
     await this.claimAddresses();
     const { have } = recipe;
     if (have && isAdoption(recipe)) {
-      const pending = quiet ? {} : { pending: { action: "update" as const }, heldOn: have.host ?? undefined };
-      await adopt(this.session, this.member, have, { ...this.want().mark, ...pending });
+      const { mark } = this.want();
+      await adopt(this.session, this.member, have, quiet ? mark : firstMark(mark, "update", have.host));
     } else if (have && !quiet) await markPending(this.executing, this.member, "update");
   }
 
@@ -94,15 +94,10 @@ export class Converge implements Handler {
   }
 
   async change(room: ChangeContext): Promise<void> {
-    const { session, task } = this;
+    const { session, member, task } = this;
     const { have, vm } = task.recipe;
-    // A disruptive change never queues: the floor was judged for now, and its rollout bounds how many run.
-    const inTurn = task.disruptive
-      ? (work: () => Promise<void>) => work()
-      : session.runtime.limitOf(this.member.driver);
-    await inTurn(() =>
-      have ? persist(session, async () => this.update(await fresh(session, this.member), room)) : this.create(),
-    );
+    if (have) await persist(session, member, async () => this.update(await fresh(session, member), room));
+    else await this.create();
     if (vm.waitForAddressMs !== undefined && vm.state === "running" && !task.quiet)
       await this.awaitAddress(vm.waitForAddressMs);
   }
@@ -112,13 +107,13 @@ export class Converge implements Handler {
     let isFirst = task.recipe.previous === undefined;
     for (let lost = 0; ; lost++) {
       try {
-        return await persist(session, async () => {
+        return await persist(session, member, async () => {
           const standing = isFirst ? undefined : await decide(session, member);
           isFirst = false;
           const have = standing && "guest" in standing ? standing.guest : undefined;
-          if (standing?.status === "present" && !standing.guest.mark.pending) throw appeared(member);
+          if (standing?.status === "present" && !isPending(standing.guest.mark)) throw appeared(member);
           const want = this.want();
-          const mark: Mark = { ...want.mark, pending: { action: "create" }, heldOn: want.host ?? undefined };
+          const mark = firstMark(want.mark, "create", want.host);
           await writeVm(session, member, "the creation", (driver, context) =>
             driver.converge(have, { ...want, mark }, context),
           );
@@ -136,15 +131,13 @@ export class Converge implements Handler {
   private async update(have: MarkedGuest, room: ChangeContext): Promise<void> {
     const { session, member, task } = this;
     const planned = this.want();
-    const { pending, heldOn, generation, notes } = have.mark;
-    const progress = task.quiet ? { generation: generation + 1 } : { generation, pending, heldOn };
-    const want = { ...planned, host: have.host, mark: { ...planned.mark, ...progress, notes } };
+    const { generation, notes } = have.mark;
+    const mark = task.quiet ? { ...planned.mark, generation: generation + 1 } : stillPending(planned.mark, have.mark);
+    const want = { ...planned, host: have.host, mark: { ...mark, notes } };
     const diff = session.runtime.driver(member.driver).diff(have, want);
-    const isLarger =
-      "refused" in diff ||
-      (isDisruptive(diff.downtime) && !task.disruptive) ||
-      (!want.vm.spare && lossesBeyond(lossesOf(diff), task.step).length > 0);
-    if (isLarger)
+    // A spare holds nothing worth keeping, and a task that has waited for the budget may restart its VM.
+    const { loses } = want.vm.spare && "loses" in diff ? diff : task.step;
+    if ("refused" in diff || isDearer(diff, { downtime: task.disruptive ? "restart" : "live", loses }))
       throw new DroverError(
         "plan-changed",
         `${member.key} has changed since it was planned, and now needs more. Plan again.`,
@@ -175,11 +168,11 @@ export class Converge implements Handler {
   }
 
   async commit(): Promise<void> {
-    const guest = await remark(this.executing, this.member, (have) => {
+    const guest = await updateMark(this.executing, this.member, (have) => {
       const wanted = this.want().mark;
       // The platform may have assigned other MACs than those suggested.
       const nics = wanted.nics.map((nic, index) => ({ ...nic, mac: have.nics[index]?.mac ?? nic.mac }));
-      const mark = { ...wanted, nics, heldOn: wanted.heldOn && (have.host ?? undefined) };
+      const mark = restingOn({ ...wanted, nics }, have.host);
       const { generation, notes, id } = have.mark;
       return sameJson({ ...mark, generation, notes, id }, have.mark) && id === have.id ? undefined : mark;
     });

@@ -1,9 +1,10 @@
 import { DroverError, isDroverError, throwIfAborted } from "../../base/errors.js";
 import type { Mark } from "../../model/mark.js";
+import { atRest, beginChange, beginMove, endMove, isPending, pendingMove } from "../../model/pending.js";
 import type { MigrateTask } from "../../plan/work.js";
 import type { ChangeContext } from "../../rollout/job.js";
 import { fresh } from "../observe/members.js";
-import { atRest, type Executing, type Handler, persist, recordSettled, remark, writeVm } from "./writes.js";
+import { type Executing, type Handler, persist, recordSettled, updateMark, writeVm } from "./writes.js";
 
 /** Moves one VM. The mark names both hosts first, so that a rerun can finish or undo a move that was cut off. */
 export function migrateHandler(executing: Executing, { member, to, disruptive }: MigrateTask): Handler {
@@ -12,15 +13,16 @@ export function migrateHandler(executing: Executing, { member, to, disruptive }:
   let owesOnlyHooks = false;
 
   function finishEarlier(): Promise<void> {
-    return persist(session, async () => {
+    return persist(session, member, async () => {
       const have = await fresh(session, member, { evenIfBusy: true });
-      const { from, to: target, resume } = have.mark.pending ?? {};
-      if (from === undefined || target === undefined) return;
+      const move = pendingMove(have.mark);
+      if (!move) return;
+      const { resume, ...hosts } = move;
       const settled = await writeVm(
         session,
         member,
         "an earlier migration",
-        async (driver, context) => (await driver.finishMigration?.(have, { from, to: target }, context)) ?? have,
+        async (driver, context) => (await driver.finishMigration?.(have, hosts, context)) ?? have,
       );
       if (!resume || settled.state !== "stopped") return;
       await writeVm(session, member, "the start", (driver, context) => driver.power(settled, "running", context));
@@ -28,15 +30,10 @@ export function migrateHandler(executing: Executing, { member, to, disruptive }:
   }
 
   async function close(): Promise<void> {
-    const guest = await remark(executing, member, (have): Mark | undefined => {
+    const guest = await updateMark(executing, member, (have): Mark | undefined => {
       const { mark } = have;
-      if (mark.pending?.from === undefined) return owesOnlyHooks && mark.pending ? atRest(mark, have) : undefined;
-      // A change that was pending before the move still is.
-      const pending =
-        mark.pending.action === "migrate"
-          ? undefined
-          : { ...mark.pending, from: undefined, to: undefined, resume: undefined };
-      return { ...atRest(mark, have), pending };
+      if (pendingMove(mark)) return endMove(mark, have);
+      return owesOnlyHooks && isPending(mark) ? atRest(mark, have) : undefined;
     });
     await recordSettled(session, member, guest);
   }
@@ -75,25 +72,23 @@ export function migrateHandler(executing: Executing, { member, to, disruptive }:
     async prepare() {
       if (to === undefined) return;
       await finishEarlier();
-      await remark(executing, member, ({ mark, host, state, phase }) => {
+      await updateMark(executing, member, ({ mark, host, state, phase }) => {
         if (phase === "unconfirmed") {
           throw new DroverError(
             "busy",
             `${member.key} has a change that awaits its health gate. Apply its fleet first.`,
           );
         }
-        if (host === to && disruptive && state === "running" && !mark.pending) {
+        if (host === to && disruptive && state === "running" && !isPending(mark)) {
           owesOnlyHooks = true;
-          return { ...mark, heldOn: host, pending: { action: "restart" } };
+          return beginChange(mark, "restart", { host, isSettled: true });
         }
         if (host === to || host === null) return undefined;
-        const heldOn = disruptive || state === "stopped" ? host : undefined;
-        const resume = (disruptive && state === "running") || undefined;
-        return { ...mark, heldOn, pending: { action: "migrate", ...mark.pending, from: host, to, resume } };
+        return beginMove(mark, { from: host, to, cold: disruptive }, state);
       });
     },
     async change(room) {
-      if (to !== undefined) await move(to, room);
+      if (to !== undefined) await session.withPermit(member, () => move(to, room));
       else await finishEarlier();
     },
     commit: close,

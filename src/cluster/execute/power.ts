@@ -1,22 +1,15 @@
+import { atRest, pendingChange } from "../../model/pending.js";
 import type { PowerTask } from "../../plan/work.js";
 import type { ChangeContext } from "../../rollout/job.js";
 import { fresh } from "../observe/members.js";
-import {
-  atRest,
-  type Executing,
-  type Handler,
-  markPending,
-  persist,
-  recordSettled,
-  remark,
-  writeVm,
-} from "./writes.js";
+import { noteRestarted } from "./restart-progress.js";
+import { type Executing, type Handler, markPending, persist, recordSettled, updateMark, writeVm } from "./writes.js";
 
 /** Restarts, stops or starts one VM as it is. */
-export function powerHandler(executing: Executing, { member, change }: PowerTask): Handler {
+export function powerHandler(executing: Executing, { member, change, restartId }: PowerTask): Handler {
   const { session } = executing;
   const power = (state: "running" | "stopped", room?: ChangeContext): Promise<void> =>
-    persist(session, async () => {
+    persist(session, member, async () => {
       const have = await fresh(session, member);
       if (have.state === state) return;
       await room?.assertRoom();
@@ -29,13 +22,16 @@ export function powerHandler(executing: Executing, { member, change }: PowerTask
     async prepare() {
       await markPending(executing, member, "restart");
     },
-    async change(room) {
-      if (change !== "start") await power("stopped", room);
-      if (change !== "stop") await power("running");
-    },
+    // One permit for both writes, or the VM would wait for the second while it is down.
+    change: (room) =>
+      session.withPermit(member, async () => {
+        if (change !== "start") await power("stopped", room);
+        if (change !== "stop") await power("running");
+      }),
     async commit() {
-      const guest = await remark(executing, member, (have) =>
-        have.mark.pending?.action === "restart" ? atRest(have.mark, have) : undefined,
+      if (restartId !== undefined) await noteRestarted(session, member, restartId);
+      const guest = await updateMark(executing, member, (have) =>
+        pendingChange(have.mark) === "restart" ? atRest(have.mark, have) : undefined,
       );
       await recordSettled(session, member, guest);
     },

@@ -47,10 +47,7 @@ export function removeHandler(executing: Executing, task: RemoveTask): Handler {
       const guest = await markPending(executing, member, "delete");
       if (guest.mark) await saveRecord(session, member, recordOf(guest, guest.mark, claims));
     },
-    change: (room) =>
-      disruptive
-        ? persist(session, () => removeOnce(room))
-        : session.runtime.limitOf(member.driver)(() => persist(session, () => removeOnce(room))),
+    change: (room) => persist(session, member, () => removeOnce(room)),
     async commit() {
       await release(session, claims);
       await saveRecord(session, member, undefined);

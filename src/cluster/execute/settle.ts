@@ -1,11 +1,12 @@
 import { DroverError } from "../../base/errors.js";
 import { sameJson } from "../../base/json.js";
 import type { Verdict } from "../../drivers/driver.js";
+import { atRest, baselineOf, pendingChange, reverted } from "../../model/pending.js";
 import type { MarkedGuest } from "../../plan/standing.js";
 import type { ConvergeTask, Member } from "../../plan/work.js";
 import { fresh } from "../observe/members.js";
 import type { Session } from "../session.js";
-import { atRest, type Executing, persist, recordSettled, remark, writeVm } from "./writes.js";
+import { type Executing, persist, recordSettled, updateMark, writeVm } from "./writes.js";
 
 async function settle(session: Session, member: Member, have: MarkedGuest, verdict: Verdict): Promise<void> {
   const what = verdict.action === "confirm" ? "the confirmation" : "the revert";
@@ -21,7 +22,7 @@ async function settle(session: Session, member: Member, have: MarkedGuest, verdi
 export async function confirmChange(session: Session, member: Member): Promise<void> {
   // The change or its gate has only just looked.
   if (member.guest?.phase === "settled") return;
-  await persist(session, async () => {
+  await persist(session, member, async () => {
     const have = await fresh(session, member);
     if (have.phase === "unconfirmed") await settle(session, member, have, { action: "confirm" });
   });
@@ -29,7 +30,7 @@ export async function confirmChange(session: Session, member: Member): Promise<v
 
 /** Whether a change failed without leaving a trace, so that there is nothing to undo. */
 function isUnchanged({ phase, cpus, memoryMiB, mark }: MarkedGuest, { step, recipe }: ConvergeTask): boolean {
-  const before = mark.pending?.before;
+  const before = baselineOf(mark);
   return (
     phase === "settled" &&
     step.changes.some(({ field }) => field !== "unfinished") &&
@@ -43,14 +44,11 @@ function isUnchanged({ phase, cpus, memoryMiB, mark }: MarkedGuest, { step, reci
 /** Returns a VM to what it was before the task, and starts it. It stays pending until it has passed its gate again. */
 export function revertChange(session: Session, task: ConvergeTask): Promise<void> {
   const { member } = task;
-  return persist(session, async (attempt) => {
+  return persist(session, member, async (attempt) => {
     const have = await fresh(session, member);
-    const before = have.mark.pending?.before;
-    if (have.phase === "unconfirmed" && before) {
-      const mark = { ...have.mark, image: undefined, ...before, pending: { action: "revert" as const } };
-      return settle(session, member, have, { action: "revert", mark });
-    }
-    const wasJustReverted = attempt > 1 && have.mark.pending?.action === "revert";
+    const mark = have.phase === "unconfirmed" ? reverted(have.mark) : undefined;
+    if (mark) return settle(session, member, have, { action: "revert", mark });
+    const wasJustReverted = attempt > 1 && pendingChange(have.mark) === "revert";
     if (!wasJustReverted && !isUnchanged(have, task)) {
       throw new DroverError("unsupported", `The platform holds no earlier state of ${member.key} to return to.`);
     }
@@ -61,6 +59,6 @@ export function revertChange(session: Session, task: ConvergeTask): Promise<void
 
 /** Ends a change that was reverted and has passed its gate again. */
 export async function closeReverted(executing: Executing, member: Member): Promise<void> {
-  const guest = await remark(executing, member, (have) => atRest(have.mark, have));
+  const guest = await updateMark(executing, member, (have) => atRest(have.mark, have));
   await recordSettled(executing.session, member, guest);
 }

@@ -3,13 +3,14 @@ import { sameJson } from "../../base/json.js";
 import { retry } from "../../base/retry.js";
 import type { Driver, DriverContext } from "../../drivers/driver.js";
 import type { Found } from "../../drivers/observed.js";
-import type { Mark, PendingChange } from "../../model/mark.js";
+import type { Mark } from "../../model/mark.js";
+import { beginChange, isPending } from "../../model/pending.js";
 import type { MarkedGuest } from "../../plan/standing.js";
 import type { Member } from "../../plan/work.js";
 import { type Claim, claimsOf, type Guest, guestOf, recordOf, type VmRecord } from "../../plan/world.js";
 import type { ChangeContext } from "../../rollout/job.js";
 import { fresh } from "../observe/members.js";
-import type { Session } from "../session.js";
+import { type Session, WriteTimeout } from "../session.js";
 
 /** What a task's handlers work with. */
 export interface Executing {
@@ -31,10 +32,18 @@ export interface Handler {
   revert?(): Promise<void>;
 }
 
-/** Repeats a write that failed for a passing reason or whose reply was lost. `work` must begin with a fresh look. */
-export function persist<T>({ runtime: { clock }, signal }: Session, work: (attempt: number) => Promise<T>): Promise<T> {
-  const shouldRetry = (error: unknown): boolean => isDroverError(error) && (error.retryable || error.outcomeUnknown);
-  return retry({ clock, signal, attempts: 4, firstDelayMs: 500, shouldRetry }, work);
+// A write that outlasted its deadline may still be going on, so it is left to the next run.
+const shouldRetry = (error: unknown): boolean =>
+  isDroverError(error) && (error.retryable || error.outcomeUnknown) && !(error instanceof WriteTimeout);
+
+/**
+ * Repeats a write that failed for a passing reason or whose reply was lost. Each attempt takes the driver's permit
+ * first, and `work` must then begin with a fresh look, so that nothing waits between the look and the write.
+ */
+export function persist<T>(session: Session, member: Member, work: (attempt: number) => Promise<T>): Promise<T> {
+  const { runtime, signal } = session;
+  const options = { clock: runtime.clock, signal, attempts: 4, firstDelayMs: 500, shouldRetry };
+  return retry(options, (attempt) => session.withPermit(member, () => work(attempt)));
 }
 
 /** A write that returns the VM, which becomes the member's latest view. */
@@ -50,12 +59,12 @@ export async function writeVm(
 }
 
 /** Reads the VM afresh and gives it the mark that `next` returns, if any, one generation on. */
-export function remark(
+export function updateMark(
   { session, storeId }: Executing,
   member: Member,
   next: (guest: MarkedGuest) => Mark | undefined,
 ): Promise<Guest> {
-  return persist(session, async () => {
+  return persist(session, member, async () => {
     const have = await fresh(session, member);
     const wanted = next(have);
     if (!wanted) return have;
@@ -71,25 +80,17 @@ export function remark(
 }
 
 /** Records on the VM that a change begins, so that a rerun finishes it. An earlier unfinished one keeps its entry. */
-export function markPending(executing: Executing, member: Member, action: PendingChange["action"]): Promise<Guest> {
-  return remark(executing, member, ({ mark, host, phase }) => {
+export function markPending(
+  executing: Executing,
+  member: Member,
+  action: "update" | "restart" | "delete",
+): Promise<Guest> {
+  return updateMark(executing, member, ({ mark, host, phase }) => {
     if (phase === "unconfirmed") return undefined;
-    const { image, nics, digests } = mark;
-    const earlier = mark.pending?.action === "revert" ? undefined : mark.pending;
-    // Once an earlier change has been confirmed, a revert can only return to its result.
-    const isBaseline = action === "update" && (!earlier || phase === "settled");
-    const pending = { action, ...earlier, ...(isBaseline && { before: { image, nics, digests } }) };
-    const noted = { ...mark, heldOn: host ?? undefined, pending };
+    const noted = beginChange(mark, action, { host, isSettled: phase === "settled" });
     return sameJson(noted, mark) ? undefined : noted;
   });
 }
-
-/** The mark of a VM on which nothing is under way. */
-export const atRest = (mark: Mark, { state, host }: Guest): Mark => ({
-  ...mark,
-  pending: undefined,
-  heldOn: state === "stopped" && mark.heldOn !== undefined ? (host ?? undefined) : undefined,
-});
 
 export async function saveRecord(session: Session, member: Member, record: VmRecord | undefined): Promise<void> {
   const change = (): VmRecord | undefined => {
@@ -113,6 +114,6 @@ export async function recordSettled(session: Session, member: Member, guest: Gue
   if (!guest.mark) return;
   const held = claimsOf(guest.mark);
   const isHeld = ({ pool, key }: Claim): boolean => held.some((claim) => claim.pool === pool && claim.key === key);
-  await release(session, guest.mark.pending ? [] : (member.record?.claims ?? []).filter((claim) => !isHeld(claim)));
-  await saveRecord(session, member, recordOf(guest, guest.mark, guest.mark.pending ? member.record?.claims : []));
+  await release(session, isPending(guest.mark) ? [] : (member.record?.claims ?? []).filter((claim) => !isHeld(claim)));
+  await saveRecord(session, member, recordOf(guest, guest.mark, isPending(guest.mark) ? member.record?.claims : []));
 }

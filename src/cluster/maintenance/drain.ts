@@ -2,13 +2,15 @@ import * as z from "zod/mini";
 import { parse } from "../../base/schema.js";
 import { plural, printable } from "../../base/text.js";
 import type { DesiredFleet } from "../../model/desired.js";
+import { pendingMove } from "../../model/pending.js";
 import { type DrainWork, guestsOn, mayRun, planDrain } from "../../plan/maintenance/drain.js";
 import { isMarked } from "../../plan/standing.js";
 import { guestsOf, type World } from "../../plan/world.js";
+import { rehearse } from "../execute/run.js";
 import { hostsOf } from "../observe/views.js";
 import { observeWorld } from "../observe/world.js";
 import { checkOptions, flag, word } from "../operations/call-options.js";
-import { ApplyError } from "../result.js";
+import { ApplyError, type Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import type { Session } from "../session.js";
 import { assertAnswering, setCordon } from "./cordon.js";
@@ -33,7 +35,7 @@ async function fleetsOn(hosts: readonly string[], world: World, { runtime, signa
   const isHere = (host: string | null | undefined): boolean => host != null && hosts.includes(host);
   const marked = guestsOf(world)
     .filter(isMarked)
-    .filter(({ host, mark }) => [host, mark.pending?.from, mark.pending?.to].some(isHere));
+    .filter(({ host, mark }) => [host, pendingMove(mark)?.from, pendingMove(mark)?.to].some(isHere));
   // A reservation names its fleet only in the store. One that was withdrawn since the look has left a VM's record.
   const arriving = new Set(world.reservations.filter(({ host }) => isHere(host)).map(({ uid }) => uid));
   const fleets = marked.map(({ mark }) => mark.fleet);
@@ -55,7 +57,7 @@ function occupancy(hosts: readonly string[], world: World): Pick<DrainResult, "e
   return { empty: remaining.length === 0 && hosts.every((host) => up.has(host)), remaining };
 }
 
-function refusal(hosts: readonly string[], result: DrainResult): ApplyError {
+function refusal(hosts: readonly string[], result: Result): ApplyError {
   const { blocked } = result;
   const lines = blocked.slice(0, REFUSALS_SHOWN).map(({ key, reason }) => `\n  ${printable(`${key}: ${reason}`)}`);
   if (blocked.length > REFUSALS_SHOWN) lines.push(`\n  and ${blocked.length - REFUSALS_SHOWN} more`);
@@ -91,8 +93,8 @@ export function drainHosts(
     },
     plan: (roster) => planDrain(roster, { hosts, unmovable, relaxSpread, placement }),
     describe: ({ verdicts }, world) => ({ verdicts, ...occupancy(hosts, world) }),
-    async begin(session, work, rehearsal) {
-      if (rehearsal.blocked.length > 0) throw refusal(hosts, rehearsal);
+    async begin(session, work) {
+      if (work.plan.blocked.length > 0) throw refusal(hosts, rehearse(session, work));
       await run?.note(work);
       for (const host of hosts) await setCordon(session, host, run?.id);
     },

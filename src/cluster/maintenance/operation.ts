@@ -7,18 +7,15 @@ import { planUnfinished } from "../../plan/maintenance/recover.js";
 import { Roster } from "../../plan/maintenance/roster.js";
 import type { HostWork } from "../../plan/maintenance/schedule.js";
 import type { World } from "../../plan/world.js";
-import { beginWork, type Execution, endWork, rehearse } from "../execute/execute.js";
-import { whilePlacing } from "../execute/reserve.js";
-import { type Survey, survey } from "../observe/world.js";
+import { type Proposal, perform, rehearse } from "../execute/run.js";
+import { survey } from "../observe/world.js";
 import { assessMove } from "../operations/plan-fleet.js";
 import { ApplyError, type Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import { type Session, withSession } from "../session.js";
-import { runHostLanes } from "./run-lanes.js";
 import type { MoveOptions } from "./types.js";
 
 const READS_AT_ONCE = 16;
-const MOVES_PER_HOST = 2;
 // Past this many plans that each turned up new VMs to ask about, asking about all is cheaper.
 const MOST_GUESSES = 4;
 
@@ -53,7 +50,7 @@ export interface HostOperation<Planned extends HostWork, Extra> extends Omit<Mov
   /** What the result says beyond its steps, as far as the plan tells. */
   describe(work: Planned, world: World): Extra;
   /** Runs before the first write, while no other runner can place a VM. It may throw to refuse the plan. */
-  begin?(session: Session, work: Planned, rehearsal: Result & Extra): Promise<void>;
+  begin?(session: Session, work: Planned): Promise<void>;
   /** Runs once every step is done, still under the locks. */
   finish?(session: Session, result: Result & Extra): Promise<Result & Extra>;
 }
@@ -80,58 +77,49 @@ export function joinResults<Later extends Result>(earlier: Result | undefined, l
   if (!earlier) return later;
   const vms = new Map([...earlier.vms, ...later.vms].map((vm) => [JSON.stringify([vm.fleet, vm.key]), vm]));
   const warnings = [...new Set([...earlier.warnings, ...later.warnings])];
-  return { ...later, vms: [...vms.values()], steps: [...earlier.steps, ...later.steps], warnings };
+  const blocked = [...earlier.blocked, ...later.blocked];
+  return { ...later, vms: [...vms.values()], steps: [...earlier.steps, ...later.steps], blocked, warnings };
 }
 
-type Outcome<T> = { result: T } | { needs: readonly string[] };
+/** Ends an attempt that has found fleets whose locks it does not hold. */
+class FurtherFleets extends Error {
+  constructor(readonly fleets: readonly string[]) {
+    super("Further fleets are concerned.");
+  }
+}
 
+/** Runs the operation. If moves were cut off, a first run finishes those, and `repairs` is its result. */
 async function underLocks<Planned extends HostWork, Extra>(
   session: Session,
   operation: HostOperation<Planned, Extra>,
-): Promise<Outcome<Result & Extra>> {
-  const run = async (execution: Execution, { lanes }: HostWork): Promise<Result> => {
-    await runHostLanes(execution, lanes, operation.movesPerHost ?? MOVES_PER_HOST);
-    return endWork(execution);
-  };
-  let earlier: Result | undefined;
-
-  // Decides under the placement lock, and returns what is to be done once that is released.
-  const decide = async (seen: Survey): Promise<() => Promise<Outcome<Result & Extra>>> => {
-    const needs = await operation.fleetsIn(seen.world, session);
-    if (needs.some((fleet) => !session.fleets.includes(fleet))) return async () => ({ needs });
+  repairs?: Result,
+): Promise<Result & Extra> {
+  // Unset while only repairs are planned.
+  let complete: ((result: Result) => Result & Extra) | undefined;
+  const propose = async (): Promise<Proposal> => {
+    const seen = await survey(session);
+    const fleets = await operation.fleetsIn(seen.world, session);
+    if (fleets.some((fleet) => !session.fleets.includes(fleet))) throw new FurtherFleets(fleets);
     const roster = new Roster(seen.world, seen.censuses, operation.declared);
     const unfinished = planUnfinished(roster);
-    if (unfinished.lanes.length + unfinished.plan.blocked.length > 0 && !earlier) {
-      if (session.isReadOnly) earlier = rehearse(session, unfinished);
-      else {
-        const execution = await beginWork(session, seen, unfinished);
-        return async () => {
-          earlier = await run(execution, unfinished);
-          return round();
-        };
-      }
-    }
+    const needsRepair = !repairs && unfinished.nodes.length + unfinished.plan.blocked.length > 0;
+    if (needsRepair && !session.isReadOnly) return { seen, work: unfinished };
+
+    const earlier = needsRepair ? rehearse(session, unfinished) : repairs;
     const work = await planAssessed(session, roster, operation.plan);
-    const complete = (result: Result): Result & Extra => ({
+    const describe = (result: Result): Result & Extra => ({
       ...joinResults(earlier, result),
       ...operation.describe(work, seen.world),
     });
-    const rehearsal = complete(rehearse(session, work));
-    if (session.isReadOnly)
-      return async () => ({ result: { ...rehearsal, blocked: [...unfinished.plan.blocked, ...rehearsal.blocked] } });
-    await operation.begin?.(session, work, rehearsal);
-    const execution = await beginWork(session, seen, work);
-    return async () => {
-      const result = await run(execution, work).then(complete, (error: unknown) => {
-        if (error instanceof ApplyError) Object.assign(error.result, complete(error.result));
-        throw error;
-      });
-      return { result: (await operation.finish?.(session, result)) ?? result };
-    };
+    complete = describe;
+    return { seen, work, begin: async () => operation.begin?.(session, work) };
   };
-  const round = async (): Promise<Outcome<Result & Extra>> =>
-    (await whilePlacing(session, async () => decide(await survey(session))))();
-  return round();
+  const result = await perform(session, propose, operation).catch((error: unknown) => {
+    if (complete && error instanceof ApplyError) Object.assign(error.result, complete(error.result));
+    throw error;
+  });
+  if (!complete) return underLocks(session, operation, result);
+  return session.isReadOnly || !operation.finish ? complete(result) : operation.finish(session, complete(result));
 }
 
 const MOST_LOCKINGS = 20;
@@ -144,9 +132,12 @@ export async function operate<Planned extends HostWork, Extra>(
   let fleets = operation.fleets ?? [];
   for (let locking = 0; locking < MOST_LOCKINGS; locking++) {
     const scope = { fleets, readOnly: operation.dryRun, signal: operation.signal };
-    const outcome = await withSession(runtime, scope, (session) => underLocks(session, operation));
-    if ("result" in outcome) return outcome.result;
-    fleets = [...fleets, ...outcome.needs];
+    try {
+      return await withSession(runtime, scope, (session) => underLocks(session, operation));
+    } catch (error) {
+      if (!(error instanceof FurtherFleets)) throw error;
+      fleets = [...fleets, ...error.fleets];
+    }
   }
   throw new DroverError("busy", "New fleets keep arriving on the hosts. Cordon them, and run it again.", {
     retryable: true,

@@ -3,14 +3,12 @@ import type { CallOptions } from "../../base/call.js";
 import type { Found } from "../../drivers/observed.js";
 import type { Fleet } from "../../model/fleet.js";
 import type { ApplyWork } from "../../plan/apply/apply.js";
-import { assertLossAllowed, type Consent } from "../../plan/guard.js";
+import { assertLossAllowed } from "../../plan/guard.js";
 import { type AllowDataLoss, allowDataLossSchema } from "../../plan/permission.js";
 import type { Plan } from "../../plan/plan.js";
 import { readPlan } from "../../plan/review.js";
-import type { FleetState } from "../../plan/world.js";
-import { beginWork, carryOut, type Execution } from "../execute/execute.js";
-import { whilePlacing } from "../execute/reserve.js";
-import type { Survey } from "../observe/world.js";
+import { noteRestart } from "../execute/restart-progress.js";
+import { perform } from "../execute/run.js";
 import type { Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import { type Session, withSession } from "../session.js";
@@ -54,25 +52,9 @@ export async function plan(runtime: Runtime, fleet: Fleet, options: PlanOptions 
   });
 }
 
-/** Begins planned work on a fleet, and notes where round-robin stopped. */
-export async function beginFleetWork(
-  session: Session,
-  seen: Survey,
-  work: ApplyWork,
-  consent?: Consent,
-): Promise<Execution> {
-  const execution = await beginWork(session, seen, work, consent);
-  if (work.after !== undefined)
-    await session.runtime.books.values.update("round-robin", () => work.after, { signal: session.signal });
-  return execution;
-}
-
-export async function noteRestart(session: Session, fleet: string, restart: FleetState["restart"]): Promise<void> {
-  const change = (state: FleetState | undefined): FleetState | undefined => {
-    session.assertActive();
-    return state || restart ? { wholeOn: [], ...state, restart } : undefined;
-  };
-  await session.runtime.books.fleets.update(fleet, change, { signal: session.signal });
+/** Notes where round-robin stopped. */
+export async function noteRoundRobin({ runtime, signal }: Session, { after }: ApplyWork): Promise<void> {
+  if (after !== undefined) await runtime.books.values.update("round-robin", () => after, { signal });
 }
 
 export async function apply(runtime: Runtime, fleet: Fleet, options: ApplyOptions = {}): Promise<Result> {
@@ -82,15 +64,16 @@ export async function apply(runtime: Runtime, fleet: Fleet, options: ApplyOption
   const { name } = declared.fleet;
   // A fleet with faults is still planned, to find the rest of them, but takes no lock.
   const scope = { fleets: [name], readOnly: declared.problems.length > 0, signal: options.signal };
-  return withSession(runtime, scope, async (session) => {
-    const execution = await whilePlacing(session, async () => {
+  return withSession(runtime, scope, (session) =>
+    perform(session, async () => {
       const { seen, work } = await planFleet(session, declared, { owner: claimantOf(options), reviewed });
       const consent = { declared: declared.fleet, allowDataLoss: options.allowDataLoss, reviewed };
-      const begun = await beginFleetWork(session, seen, work, consent);
-      // An unfinished restart tells its progress by generations, which this apply may raise.
-      if (seen.world.fleets.get(name)?.state.restart) await noteRestart(session, name, undefined);
-      return begun;
-    });
-    return carryOut(execution);
-  });
+      const begin = async (): Promise<void> => {
+        // A restart that was given up must not make a much later one skip VMs.
+        if (seen.world.fleets.get(name)?.state.restart) await noteRestart(session, name, undefined);
+        await noteRoundRobin(session, work);
+      };
+      return { seen, work, consent, begin };
+    }),
+  );
 }

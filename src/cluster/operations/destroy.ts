@@ -7,12 +7,12 @@ import type { Census } from "../../plan/census.js";
 import { declaredKeep, planDestroy } from "../../plan/destroy.js";
 import { PLAN_FORMAT } from "../../plan/plan.js";
 import { readPlan } from "../../plan/review.js";
-import { beginWork, carryOut, rehearse } from "../execute/execute.js";
+import { type Proposal, perform } from "../execute/run.js";
 import { planAssessedRemovals } from "../observe/removals.js";
 import { survey } from "../observe/world.js";
 import type { Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
-import { withSession } from "../session.js";
+import { type Session, withSession } from "../session.js";
 import { checkOptions, claimantOf, flag, word } from "./call-options.js";
 import { declare } from "./plan-fleet.js";
 
@@ -42,7 +42,7 @@ export async function destroy(runtime: Runtime, fleet: Fleet | string, options: 
   const { deleteKeptDisks = false, dryRun, signal } = options;
   const owner = claimantOf(options);
 
-  return withSession(runtime, { fleets: [name], readOnly: dryRun, signal }, async (session) => {
+  const propose = async (session: Session): Promise<Proposal> => {
     const seen = await survey(session);
     const census = seen.censuses.get(name) as Census;
     const rules = { owner, deleteKeptDisks, declaredKeep: declaredKeep(declared?.fleet) };
@@ -50,7 +50,9 @@ export async function destroy(runtime: Runtime, fleet: Fleet | string, options: 
     const work = planDestroy(census, declared?.fleet, removals);
     // The call is its own permission.
     const consent = { declared: declared?.fleet, allowDataLoss: true, reviewed };
-    if (dryRun) return rehearse(session, work, consent);
-    return carryOut(await beginWork(session, seen, work, consent));
-  });
+    return { seen, work, consent };
+  };
+  return withSession(runtime, { fleets: [name], readOnly: dryRun, signal }, (session) =>
+    perform(session, () => propose(session), { places: false }),
+  );
 }

@@ -12,11 +12,11 @@ import { checkSubjects } from "../../plan/apply/check.js";
 import { Findings } from "../../plan/apply/findings.js";
 import { matchFleet, type Subject } from "../../plan/apply/match.js";
 import type { Census } from "../../plan/census.js";
+import { tasksOf } from "../../plan/graph.js";
 import type { Plan } from "../../plan/plan.js";
 import { openClaims, wantVm } from "../../plan/want.js";
 import type { Task } from "../../plan/work.js";
 import { appendTo, type Guest } from "../../plan/world.js";
-import { tasksOf } from "../execute/execute.js";
 import { planAssessedRemovals } from "../observe/removals.js";
 import { type Survey, survey } from "../observe/world.js";
 import type { Session } from "../session.js";
@@ -112,7 +112,7 @@ async function askForReviews(session: Session, work: ApplyWork, findings: Findin
 export interface FleetPlanning {
   owner?: Claimant | undefined;
   reviewed?: Plan | undefined;
-  restart?: ((seen: Survey, findings: Findings) => ApplyInput["restartTask"]) | undefined;
+  restart?: ApplyInput["restart"];
 }
 
 /** Observes, asks the drivers what only they know, and hands the rest to the pure planner. It writes nothing. */
@@ -147,9 +147,8 @@ export async function planFleet(
     const { placement } = runtime.settings;
     const after =
       placement.strategy === "round-robin" ? await runtime.books.values.get("round-robin", { signal }) : undefined;
-    const { owner, reviewed } = options;
-    const restartTask = options.restart?.(seen, findings);
-    const unlisted = restartTask ? [] : [...matching.unlisted, ...census.superseded];
+    const { owner, reviewed, restart } = options;
+    const unlisted = restart ? [] : [...matching.unlisted, ...census.superseded];
     const removals = await planAssessedRemovals(session, unlisted, { owner, deleteKeptDisks: false });
     const work = planApply({
       fleet,
@@ -163,7 +162,7 @@ export async function planFleet(
       placement: { ...placement, after },
       owner,
       reviewed,
-      restartTask,
+      restart,
     });
     await checkPoolRoom(session, tasksOf(work), findings);
     await askForReviews(session, work, findings);

@@ -1,14 +1,15 @@
+import { randomUUID } from "node:crypto";
 import * as z from "zod/mini";
 import type { CallOptions } from "../../base/call.js";
 import type { Fleet } from "../../model/fleet.js";
-import { nameSelection, restartTaskFor, selectKeys } from "../../plan/restart.js";
-import type { FleetState } from "../../plan/world.js";
-import { carryOut, rehearse, tasksOf } from "../execute/execute.js";
-import { whilePlacing } from "../execute/reserve.js";
+import { tasksOf } from "../../plan/graph.js";
+import { nameSelection, restartRun, restartTaskFor, selectKeys } from "../../plan/restart.js";
+import { noteRestart } from "../execute/restart-progress.js";
+import { type Proposal, perform } from "../execute/run.js";
 import type { Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import { withSession } from "../session.js";
-import { beginFleetWork, noteRestart } from "./apply.js";
+import { noteRoundRobin } from "./apply.js";
 import { checkOptions, flag, word } from "./call-options.js";
 import { declare, planFleet } from "./plan-fleet.js";
 
@@ -28,28 +29,26 @@ export async function restart(runtime: Runtime, fleet: Fleet, options: RestartOp
   const scope = { fleets: [name], readOnly: options.dryRun || declared.problems.length > 0, signal: options.signal };
 
   return withSession(runtime, scope, async (session) => {
-    const begun = await whilePlacing(session, async () => {
-      let earlier: FleetState["restart"];
+    const { signal } = session;
+    const { restart: noted } = (await runtime.books.fleets.get(name, { signal })) ?? {};
+    const earlier = noted?.selection === selection ? noted : undefined;
+    const run = restartRun(earlier, await runtime.books.restarted(name).list({ signal }), randomUUID());
+
+    const result = await perform(session, async (): Promise<Proposal> => {
       const { seen, work } = await planFleet(session, declared, {
-        restart: ({ world }, findings) => {
-          const noted = world.fleets.get(name)?.state.restart;
-          earlier = noted?.selection === selection ? noted : undefined;
-          return (candidate) => (keys.has(candidate.vm.key) ? restartTaskFor(candidate, earlier, findings) : undefined);
-        },
+        restart: { keys, taskFor: (candidate, findings) => restartTaskFor(candidate, run, findings) },
       });
-      work.plan.blocked = work.plan.blocked.filter(({ key }) => keys.has(key));
-      if (options.dryRun) return rehearse(session, work);
-      const members = work.members.filter(({ key }) => keys.has(key));
-      const generations = members.map(
-        ({ uid, guest, record }) => [uid, (guest?.mark ?? record?.mark)?.generation ?? 0] as const,
-      );
-      if (tasksOf(work).length > 0)
-        await noteRestart(session, name, earlier ?? { selection, generations: Object.fromEntries(generations) });
-      return beginFleetWork(session, seen, work);
+      const begin = async (): Promise<void> => {
+        const generations = work.members
+          .filter(({ key }) => keys.has(key))
+          .map(({ uid, guest, record }) => [uid, (guest?.mark ?? record?.mark)?.generation ?? 0] as const);
+        if (!earlier && tasksOf(work).length > 0)
+          await noteRestart(session, name, { selection, id: run.id, generations: Object.fromEntries(generations) });
+        await noteRoundRobin(session, work);
+      };
+      return { seen, work, begin };
     });
-    if ("steps" in begun) return begun;
-    const result = await carryOut(begun);
-    await noteRestart(session, name, undefined);
+    if (!session.isReadOnly) await noteRestart(session, name, undefined);
     return result;
   });
 }

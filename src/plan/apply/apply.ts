@@ -1,19 +1,22 @@
 import { sameJson } from "../../base/json.js";
 import type { DesiredFleet, DesiredGroup } from "../../model/desired.js";
 import type { Claimant } from "../../model/owners.js";
+import { isCreating } from "../../model/pending.js";
 import type { PlaceOptions } from "../../placement/types.js";
 import { type Budget, resolveFloor } from "../../rollout/budget.js";
 import type { Census } from "../census.js";
+import { describeHeldBack, type Refresh, tasksOf, type Work, type WorkNode } from "../graph.js";
 import { findForbiddenLosses } from "../guard.js";
 import { PLAN_FORMAT, type Plan, type PlannedRollout } from "../plan.js";
 import type { Removals } from "../removals.js";
 import { openClaims, type Pools, type Recipe, wantVm } from "../want.js";
-import { freeStage, type Lane, type Refresh, type Stage, stepFor, type Task, type Work } from "../work.js";
+import { stepFor, type Task } from "../work.js";
 import { appendTo, type World } from "../world.js";
 import { assignHosts, type Candidate, type Destination } from "./assign.js";
 import type { Findings } from "./findings.js";
 import type { Matching } from "./match.js";
-import { budgetFor, type GroupTasks, paceGroup, sizeOf } from "./pace.js";
+import { orderWork } from "./order.js";
+import { budgetFor, type GroupTasks, paceGroups, sizeOf } from "./pace.js";
 import { changeNeed, createTask, finishMoveTask, moveTask, type Need } from "./tasks.js";
 
 export interface ApplyInput {
@@ -29,17 +32,16 @@ export interface ApplyInput {
   placement: PlaceOptions;
   owner: Claimant | undefined;
   reviewed: Plan | undefined;
-  /** Makes it a restart: this gives each VM's task in place of its declared changes, and only spares come and go. */
-  restartTask?: ((candidate: Candidate) => Task | undefined) | undefined;
+  /** Makes it a restart of `keys`: each gets this task in place of its declared changes, and only spares come and go. */
+  restart?:
+    | { keys: ReadonlySet<string>; taskFor(candidate: Candidate, findings: Findings): Task | undefined }
+    | undefined;
 }
 
 export interface ApplyWork extends Work {
   /** Where round-robin stopped. */
   after: string | undefined;
 }
-
-// No group can have this name.
-const MOVES_LANE = "\0moves";
 
 /** Plans what makes a fleet as it is declared. */
 class ApplyPlanner {
@@ -49,15 +51,23 @@ class ApplyPlanner {
 
   constructor(private readonly input: ApplyInput) {
     for (const group of input.fleet.groups) {
-      this.groups.set(group.name, { group, peers: [], moves: [], quiet: [], creates: [], changes: [], removals: [] });
+      this.groups.set(group.name, {
+        group,
+        peers: [],
+        fitNow: new Set(),
+        moves: [],
+        quiet: [],
+        creates: [],
+        changes: [],
+        removals: [],
+      });
       const floor = resolveFloor(group.policy, sizeOf(group));
       this.rules.set(group, { floor: floor || undefined, probed: group.policy.health ? true : undefined });
     }
   }
 
   plan(): ApplyWork {
-    const { fleet, world, census, matching, candidates, removals, findings, placement, reviewed, restartTask } =
-      this.input;
+    const { fleet, world, census, matching, candidates, removals, findings, placement, reviewed, restart } = this.input;
     const regular = candidates.filter(({ vm }) => !vm.spare);
     const needs = new Map(regular.map((candidate) => [candidate, this.needOf(candidate)]));
     const budgets = this.budget(regular, needs);
@@ -69,7 +79,7 @@ class ApplyPlanner {
         host && (action === "create" || action === "migrate") ? [[key, host]] : [],
       ),
     );
-    const toPlace = restartTask ? spares.used : [...regular, ...spares.used];
+    const toPlace = restart ? spares.used : [...regular, ...spares.used];
     const { destinations, dropped, after } = assignHosts(toPlace, {
       world,
       options: placement,
@@ -89,17 +99,18 @@ class ApplyPlanner {
     for (const spare of spares.all) if (!dropped.has(spare)) this.retire(spare, spares.used.includes(spare));
 
     for (const problem of removals.problems) findings.add(problem, "unsupported");
-    const { lanes, rollouts } = this.lay(budgets, removals.tasks);
-    const tasks = lanes.flatMap(({ stages }) => stages.flatMap((stage) => stage.tasks));
+    const blocked = [...findings.blocked, ...removals.blocked].filter(({ key }) => restart?.keys.has(key) ?? true);
+    const { nodes, rollouts } = this.lay(budgets, removals.tasks, new Set(blocked.map(({ key }) => key)));
+    const tasks = tasksOf({ nodes });
     for (const problem of findForbiddenLosses(tasks, fleet)) findings.add(problem, "protected");
     findings.throwIfRefused();
 
     const warnings = [...census.warnings, ...removals.warnings, ...findings.warnings, ...hintAtRenames(tasks)];
-    const blocked = [...findings.blocked, ...removals.blocked];
+    warnings.push(...describeHeldBack(nodes));
     const plan = { version: PLAN_FORMAT, steps: tasks.map(({ step }) => step), blocked, warnings, rollouts };
     const declared = [...matching.subjects.map(({ member }) => member), ...matching.undecided.values()];
     const members = [...declared, ...removals.members].filter((member) => member.fleet === fleet.name);
-    return { plan, lanes, members, refreshes: [...this.refreshes, ...removals.refreshes], after };
+    return { plan, nodes, members, refreshes: [...this.refreshes, ...removals.refreshes], after };
   }
 
   private tasksOf({ name }: DesiredGroup): GroupTasks {
@@ -131,10 +142,10 @@ class ApplyPlanner {
   }
 
   private needOf(candidate: Candidate): Need | { task: Task } {
-    const { restartTask, findings } = this.input;
+    const { restart, findings } = this.input;
     const { vm, have, resolution } = candidate;
-    if (restartTask && !vm.spare) {
-      const task = restartTask(candidate);
+    if (restart && !vm.spare) {
+      const task = restart.keys.has(vm.key) ? restart.taskFor(candidate, findings) : undefined;
       return task && { task };
     }
     for (const warning of resolution.warnings ?? []) findings.warnings.add(warning);
@@ -184,11 +195,12 @@ class ApplyPlanner {
     const { vm, group, member, have, mobility } = candidate;
     const tasks = this.tasksOf(group);
     if (!have) {
-      if (destination)
-        tasks.creates.push(createTask(candidate, this.recipeOf(candidate, destination.host), destination));
+      if (!destination) return;
+      tasks.creates.push(createTask(candidate, this.recipeOf(candidate, destination.host), destination));
+      if (destination.fitsNow) tasks.fitNow.add(member);
       return;
     }
-    const unfinished = this.input.restartTask ? undefined : finishMoveTask(member);
+    const unfinished = this.input.restart ? undefined : finishMoveTask(member);
     if (unfinished) tasks.moves.push(unfinished);
     if (destination && !have.mark) {
       this.input.findings.refuse(
@@ -222,37 +234,29 @@ class ApplyPlanner {
     if (!isUsed && member.guest) tasks.peers.push(member);
   }
 
-  private lay(budgets: Map<DesiredGroup, Budget>, removals: Task[]): { lanes: Lane[]; rollouts: PlannedRollout[] } {
-    const { fleet, findings } = this.input;
+  private lay(
+    budgets: Map<DesiredGroup, Budget>,
+    removals: Task[],
+    blocked: ReadonlySet<string>,
+  ): { nodes: WorkNode[]; rollouts: PlannedRollout[] } {
+    const { fleet, census, findings } = this.input;
     const dissolved = new Map<string | null, Task[]>();
     for (const task of removals.toReversed()) {
       const declared = this.groups.get(task.step.group);
       if (declared) declared.removals.push(task);
       else appendTo(dissolved, task.step.group, task);
     }
-    const moves: Stage[] = [];
-    const lanes: Lane[] = [{ name: MOVES_LANE, after: [], stages: moves }];
-    const rollouts: PlannedRollout[] = [];
-    for (const [group, budget] of budgets) {
-      const tasks = this.tasksOf(group);
-      tasks.removals.sort((a, b) => Number(a.step.reason === "a spare") - Number(b.step.reason === "a spare"));
-      const pacing = paceGroup(fleet.name, tasks, budget, findings);
-      moves.push(...pacing.moves);
-      lanes.push({ name: group.name ?? "", after: [MOVES_LANE, ...group.after], stages: pacing.stages });
-      if (pacing.rollout) rollouts.push(pacing.rollout);
-    }
-    // A group that is no longer declared may be what a new one replaces, so it goes once the others are up.
-    const declared = lanes.map(({ name }) => name);
-    for (const [name, tasks] of dissolved)
-      lanes.push({ name: name ?? "", after: declared, stages: [freeStage(fleet.name, name, tasks)] });
-    return { lanes, rollouts };
+    const budgeted = [...budgets].map(([group, budget]) => ({ ...this.tasksOf(group), budget }));
+    const pacings = paceGroups(fleet.name, budgeted, findings);
+    const nodes = orderWork({ fleet: fleet.name, pacings, dissolved, blocked, census });
+    return { nodes, rollouts: pacings.flatMap(({ planned }) => planned ?? []) };
   }
 }
 
 function stageOf(task: Task): "quiet" | "creates" | "changes" {
   if (task.kind !== "converge") return "changes";
   if (task.quiet) return "quiet";
-  return !task.disruptive && task.recipe.have?.mark?.pending?.action === "create" ? "creates" : "changes";
+  return !task.disruptive && isCreating(task.recipe.have?.mark) ? "creates" : "changes";
 }
 
 const MOST_HINTS = 10;

@@ -20,6 +20,8 @@ export interface Candidate extends Subject {
 export interface Destination {
   host: string | null;
   why: string | null;
+  /** A new VM has room there even before anything has moved. */
+  fitsNow?: boolean;
 }
 
 export interface Assigning {
@@ -62,6 +64,8 @@ function listReasons({ reasons }: Unplaced): string {
 /** Chooses hosts on one platform: first for the VMs that must move, then for the new ones. */
 class Assigner {
   private snapshot: PlatformSnapshot | undefined;
+  /** The VMs that are to move, as they are until then. */
+  private readonly unmoved = new Map<Candidate, PlacementVm>();
 
   constructor(
     private readonly platform: Platform,
@@ -78,7 +82,7 @@ class Assigner {
         ...candidates.filter((it) => isMispinned(it) && this.canMove(it, "It is pinned elsewhere")),
       ]) {
         const host = candidate.vm.placement.host ?? null;
-        this.result.destinations.set(candidate, { host, why: host && "pinned" });
+        this.result.destinations.set(candidate, { host, why: host && "pinned", fitsNow: true });
       }
       return;
     }
@@ -143,7 +147,14 @@ class Assigner {
         Object.assign(entry, size);
       } else if (this.canMove(candidate, need)) {
         const { cpus, memoryMiB, diskGiB } = entry;
-        standIns.push({ name: snapshot.nameFor(`${name} before its move`), host, cpus, memoryMiB, diskGiB });
+        const standIn = { name: snapshot.nameFor(`${name} before its move`), host, cpus, memoryMiB, diskGiB };
+        standIns.push(standIn);
+        this.unmoved.set(candidate, {
+          ...standIn,
+          group: entry.group,
+          spread: entry.spread,
+          spreadOver: entry.spreadOver,
+        });
         ledger.record(name, undefined);
         const barred = candidate.mobility?.how === "never" ? undefined : candidate.mobility?.excluded;
         const excluded = { ...barred, ...(shortage && { [host]: shortage }) };
@@ -189,6 +200,7 @@ class Assigner {
       entries.set(candidate, entry);
       snapshot.vms.push(entry);
     }
+    this.placeBeforeMoves(entries);
     const again = new Map<Candidate, PlacementVm>();
     for (const [candidate, unplaced] of this.place(entries)) {
       const entry = entries.get(candidate);
@@ -196,6 +208,21 @@ class Assigner {
       else this.refuse(candidate, unplaced);
     }
     for (const [candidate, unplaced] of this.place(again)) this.refuse(candidate, unplaced);
+  }
+
+  /** A move that restarts a member may need its group's new members for the floor. Those that are placed leave `entries`. */
+  private placeBeforeMoves(entries: Map<Candidate, PlacementVm>): void {
+    const groups = new Set(
+      [...this.unmoved.keys()].flatMap(({ mobility, group }) => (mobility?.how === "cold" ? group : [])),
+    );
+    const first = new Map([...entries].filter(([{ group }]) => groups.has(group)));
+    this.place(first, [...this.unmoved.values()]);
+    for (const candidate of first.keys()) {
+      const destination = this.result.destinations.get(candidate);
+      if (!destination) continue;
+      destination.fitsNow = true;
+      entries.delete(candidate);
+    }
   }
 
   private place(entries: Map<Candidate, PlacementVm>, extra: PlacementVm[] = []): [Candidate, Unplaced][] {

@@ -4,8 +4,10 @@ import type { Diff, Wanted } from "../../drivers/driver.js";
 import { type Change, isDisruptive } from "../../model/change.js";
 import { disksOnGoneHost, lossesOf } from "../../model/loss.js";
 import type { Mark } from "../../model/mark.js";
+import { pendingChange, pendingMove } from "../../model/pending.js";
+import type { Refresh } from "../graph.js";
 import { isAdoption, type Recipe, wantVm } from "../want.js";
-import { type ConvergeTask, type Member, type MigrateTask, type Refresh, stepFor } from "../work.js";
+import { type ConvergeTask, type Member, type MigrateTask, stepFor } from "../work.js";
 import type { Guest } from "../world.js";
 import type { Candidate, Destination } from "./assign.js";
 import type { Findings } from "./findings.js";
@@ -94,19 +96,11 @@ export function moveTask(member: Member, guest: Guest, { host, why }: Destinatio
 
 /** For a VM whose mark shows a migration that was cut off. */
 export function finishMoveTask(member: Member): MigrateTask | undefined {
-  const { from, to } = member.guest?.mark?.pending ?? {};
-  if (from === undefined) return undefined;
-  const changes = changed("unfinished", `a migration from ${from} to ${to}`, null);
+  const move = pendingMove(member.guest?.mark);
+  if (!move) return undefined;
+  const changes = changed("unfinished", `a migration from ${move.from} to ${move.to}`, null);
   const step = stepFor(member, { action: "migrate", changes });
-  // A cold move stopped the VM and may have drained it.
-  return {
-    kind: "migrate",
-    step,
-    member,
-    to: undefined,
-    disruptive: false,
-    hooks: member.guest?.mark?.heldOn !== undefined,
-  };
+  return { kind: "migrate", step, member, to: undefined, disruptive: false, hooks: move.resume };
 }
 
 const lasting = ({ generation, store, pending, notes, ...rest }: Mark): object => rest;
@@ -122,10 +116,10 @@ export function changeNeed(candidate: Candidate, have: Guest, recipe: Recipe, fi
   for (const warning of diff.warnings ?? []) findings.warnings.add(warning);
   checkSharing(recipe, diff.loses.length > 0, findings);
 
-  const pending = have.mark?.pending?.action === "migrate" ? undefined : have.mark?.pending;
+  const pending = pendingChange(have.mark);
   const changes = [...(have.mark ? markChanges(have.mark, want.mark) : []), ...diff.changes];
   if (pending && !changes.some(({ field }) => field === "unfinished")) {
-    changes.push(...changed("unfinished", `an earlier ${pending.action}`, null));
+    changes.push(...changed("unfinished", `an earlier ${pending}`, null));
   }
   if (have.mark && changes.length === 0) {
     const isCurrent = have.phase !== "settled" || sameJson(lasting(have.mark), lasting(want.mark));

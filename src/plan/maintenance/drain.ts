@@ -1,10 +1,11 @@
 import { planRebalance } from "../../placement/rebalance.js";
 import type { PlaceOptions, Rebalance } from "../../placement/types.js";
+import type { WorkNode } from "../graph.js";
 import { stepFor } from "../work.js";
 import { appendTo, type Guest, guestsOf, type World } from "../world.js";
 import { type Board, boardOf, describeRefusals, type Leg, legsOf } from "./board.js";
 import { groupKey, type Present, type Roster } from "./roster.js";
-import { gatedStage, type HostLane, type HostTask, type HostWork, laneOf, moveLanes, workOf } from "./schedule.js";
+import { gatedRollout, type HostTask, type HostWork, moveNodes, workOf } from "./schedule.js";
 
 /** What a drain does about a guest that runs and cannot move. */
 export type Unmovable = "refuse" | "stop" | "leave";
@@ -75,24 +76,20 @@ function evacuate(board: Board, request: DrainRequest, warnings: string[]): Reba
 }
 
 /** Stops wait for every move, so that a drain that fails has powered nothing off. */
-function stopLanes(roster: Roster, stops: ReadonlyMap<string, Present[]>, moves: readonly HostLane[]): HostLane[] {
-  const allMoves = moves.map(({ name }) => name);
-  return [...stops].flatMap(([group, members]) =>
-    members.map((member, index) => {
+function stopNodes(roster: Roster, stops: ReadonlyMap<string, Present[]>, moves: readonly WorkNode[]): WorkNode[] {
+  const moved: WorkNode = { needs: moves };
+  return [...stops.values()].flatMap((members) => {
+    let last = moved;
+    return members.map((member) => {
       const changes = [{ field: "state", from: member.guest.state, to: "stopped" }];
       const step = stepFor(member, { action: "update", changes, downtime: "stop", reason: "it cannot leave its host" });
       const task: HostTask = { kind: "power", change: "stop", step, member, disruptive: true, hooks: true };
-      const stage = gatedStage(roster, task);
+      const rollout = gatedRollout(roster, task);
       // `after` would put a VM that is down back in service. It runs when the VM is started again.
-      const policy = { ...stage.policy, after: undefined };
-      return laneOf(
-        `stop ${group} ${index}`,
-        { ...stage, policy },
-        task,
-        index > 0 ? [`stop ${group} ${index - 1}`] : allMoves,
-      );
-    }),
-  );
+      last = { needs: [last], rollout: { ...rollout, policy: { ...rollout.policy, after: undefined } }, halts: true };
+      return last;
+    });
+  });
 }
 
 /** Gives every guest of the hosts a verdict. If one is `refuse`, the plan has it as blocked and must not be run. */
@@ -146,12 +143,12 @@ export function planDrain(roster: Roster, request: DrainRequest): DrainWork {
     .map(({ key, name, reason }) => ({ key: key ?? name, reason }));
   for (const { name, host, verdict, reason } of verdicts)
     if (verdict === "leave") warnings.push(`${name} is left on ${host}: ${reason}`);
-  const moves = moveLanes(roster, legs);
+  const moves = moveNodes(roster, legs);
   const members = guests.flatMap((guest) => roster.memberOf(guest) ?? []);
   const concerns = members.map(({ guest }) => guest);
   const staying = members.filter(({ guest }) => guest.state === "running" && !legOf.has(guest));
   return {
-    ...workOf(roster, [...moves, ...stopLanes(roster, stops, moves)], { blocked, warnings, concerns }),
+    ...workOf(roster, [...moves, ...stopNodes(roster, stops, moves)], { blocked, warnings, concerns }),
     verdicts,
     staying,
   };

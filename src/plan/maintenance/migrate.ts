@@ -4,7 +4,7 @@ import { openLedger } from "../../placement/ledger.js";
 import type { Move, PlaceOptions } from "../../placement/types.js";
 import { boardOf, legsOf } from "./board.js";
 import type { Present, Roster } from "./roster.js";
-import { type HostWork, moveLanes, workOf } from "./schedule.js";
+import { type HostWork, moveNodes, workOf } from "./schedule.js";
 
 export interface MigrateRequest {
   fleet: string;
@@ -60,5 +60,5 @@ export function planMigrate(roster: Roster, request: MigrateRequest): HostWork {
     moves.push({ name, from: member.guest.host ?? to, to });
     why.push(member === subject ? "a migration was asked for" : `kept together with ${key}`);
   }
-  return workOf(roster, moveLanes(roster, legsOf(board, roster, moves, why)), { concerns });
+  return workOf(roster, moveNodes(roster, legsOf(board, roster, moves, why)), { concerns });
 }

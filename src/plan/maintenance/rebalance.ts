@@ -2,7 +2,7 @@ import { planRebalance } from "../../placement/rebalance.js";
 import type { Breach, Effort, PlaceOptions } from "../../placement/types.js";
 import { boardOf, type Leg, legsOf } from "./board.js";
 import type { Roster } from "./roster.js";
-import { type HostWork, moveLanes, workOf } from "./schedule.js";
+import { type HostWork, moveNodes, workOf } from "./schedule.js";
 
 export interface RebalanceRequest {
   maxMoves: number;
@@ -40,5 +40,5 @@ export function planMoves(roster: Roster, request: RebalanceRequest): RebalanceW
     }
   }
   const concerns = legs.map(({ member }) => member.guest);
-  return { ...workOf(roster, moveLanes(roster, legs), { warnings, concerns }), breaches };
+  return { ...workOf(roster, moveNodes(roster, legs), { warnings, concerns }), breaches };
 }

@@ -1,8 +1,10 @@
+import { pendingMove } from "../../model/pending.js";
 import { finishMoveTask } from "../apply/tasks.js";
+import { freeRollout, type WorkNode } from "../graph.js";
 import type { Blocked } from "../plan.js";
-import { freeStage, stepFor } from "../work.js";
+import { stepFor } from "../work.js";
 import type { Present, Roster } from "./roster.js";
-import { gatedStage, type HostLane, type HostTask, type HostWork, laneOf, workOf } from "./schedule.js";
+import { gatedRollout, type HostTask, type HostWork, workOf } from "./schedule.js";
 
 /** A VM by its lasting identity. */
 export interface VmName {
@@ -13,37 +15,39 @@ export interface VmName {
 /** Finishes the migrations that were cut off, as far as both of their hosts answer. Until then no plan can be trusted. */
 export function planUnfinished(roster: Roster): HostWork {
   const answering = new Set([...roster.world.platforms.values()].flatMap(({ hosts }) => hosts.map(({ name }) => name)));
-  const lanes: HostLane[] = [];
+  const nodes: WorkNode[] = [];
   const blocked: Blocked[] = [];
   for (const member of roster.present) {
-    const { from, to, resume } = member.guest.mark.pending ?? {};
+    const { from, to, resume } = pendingMove(member.guest.mark) ?? {};
     const finish = finishMoveTask(member);
     if (!finish || !answering.has(from ?? "") || !answering.has(to ?? "")) continue;
-    const task = { ...finish, member, hooks: resume === true };
+    const task = { ...finish, member };
     if (resume && roster.paceOf(member).isBlind) {
       const reason = `A move that restarts it was cut off. Give the fleet "${member.fleet}" in the option fleets, or apply it.`;
       blocked.push({ key: member.key, reason });
     } else {
-      lanes.push(
-        laneOf(member.uid, resume ? gatedStage(roster, task) : freeStage(member.fleet, task.step.group, [task]), task),
-      );
+      const rollout = resume ? gatedRollout(roster, task) : freeRollout(member.fleet, task.step.group, [task]);
+      nodes.push({ needs: [], rollout });
     }
   }
-  return workOf(roster, lanes, { blocked });
+  return workOf(roster, nodes, { blocked });
 }
 
-function startLane(roster: Roster, member: Present): HostLane {
+function startNode(roster: Roster, member: Present): WorkNode {
   const changes = member.guest.state === "running" ? [] : [{ field: "state", from: member.guest.state, to: "running" }];
   const step = stepFor(member, { action: "update", changes, reason: "it ran before its host's maintenance" });
   const task: HostTask = { kind: "power", change: "start", step, member, disruptive: false, hooks: true };
-  const stage = gatedStage(roster, task);
-  return laneOf(member.uid, { ...stage, policy: { ...stage.policy, before: undefined } }, task);
+  const rollout = gatedRollout(roster, task);
+  return { needs: [], rollout: { ...rollout, policy: { ...rollout.policy, before: undefined } } };
 }
 
-/** Starts `vms`. One that its host has started by itself must still pass its gate, and be put back in service. */
+/**
+ * Starts `vms`, apart from any that an apply has declared as stopped meanwhile. A VM that its host has started by itself
+ * must still pass its gate, and be put back in service.
+ */
 export function planRevival(roster: Roster, vms: readonly VmName[]): HostWork {
   const uids = new Set(vms.map(({ uid }) => uid));
-  const back = roster.present.filter(({ uid }) => uids.has(uid));
+  const back = roster.present.filter(({ uid, guest }) => uids.has(uid) && !guest.mark.rules.stopped);
   const blocked = vms.flatMap(({ fleet, uid }): Blocked[] => {
     const standing = roster.censuses.get(fleet)?.byUid.get(uid);
     return standing && "reason" in standing ? [{ key: standing.record?.mark.key ?? uid, reason: standing.reason }] : [];
@@ -55,7 +59,7 @@ export function planRevival(roster: Roster, vms: readonly VmName[]): HostWork {
     );
   return workOf(
     roster,
-    back.map((member) => startLane(roster, member)),
+    back.map((member) => startNode(roster, member)),
     { blocked, warnings },
   );
 }

@@ -1,5 +1,6 @@
 import type { Mobility } from "../../drivers/driver.js";
 import type { DesiredFleet } from "../../model/desired.js";
+import { needsApply } from "../../model/pending.js";
 import type { Vm } from "../../model/vm.js";
 import { resolveFloor } from "../../rollout/budget.js";
 import type { RolloutPolicy } from "../../rollout/policy.js";
@@ -15,7 +16,7 @@ export type Present = Member & { guest: MarkedGuest };
 /** What a step that takes a member down must honour. */
 export interface Pace {
   /** Empty unless the fleet's declaration was given. */
-  policy: RolloutPolicy<Vm>;
+  policy: Omit<RolloutPolicy<Vm>, "maxFailures">;
   floor: number;
   peers: Member[];
   /** The group has a health probe that this operation was not given. */
@@ -82,8 +83,7 @@ export class Roster {
   whyStaysUp(member: Present, alsoDown = 0): string | undefined {
     const { floor, peers, isBlind } = this.paceOf(member);
     const { mark, phase, state } = member.guest;
-    const isRepeat = mark.pending?.action === "restart" || mark.pending?.action === "migrate";
-    if (phase === "unconfirmed" || (mark.pending && !isRepeat)) return "it has an unfinished change: apply its fleet";
+    if (phase === "unconfirmed" || needsApply(mark)) return "it has an unfinished change: apply its fleet";
     if (isBlind) return `its group has a health probe: give the fleet "${member.fleet}" in the option fleets`;
     const running = peers.filter(({ guest }) => guest?.state === "running").length;
     if (state !== "running" || running - alsoDown - 1 >= floor) return undefined;

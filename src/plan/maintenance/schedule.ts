@@ -1,55 +1,45 @@
+import { freeRollout, type GroupRollout, tasksOf, type Work, type WorkNode } from "../graph.js";
 import { type Blocked, PLAN_FORMAT, type PlannedRollout } from "../plan.js";
-import { freeStage, type Lane, type Stage, type Task, type Work } from "../work.js";
+import type { Task } from "../work.js";
 import { appendTo, type Guest } from "../world.js";
 import type { Leg } from "./board.js";
 import { groupKey, type Present, type Roster } from "./roster.js";
 
 export type HostTask = Task & { member: Present };
 
-/** A lane of a host operation, which counts against the limits of its hosts while it runs. */
-export interface HostLane extends Lane {
-  driver: string;
-  hosts: string[];
-}
-
 export interface HostWork extends Work {
-  lanes: HostLane[];
   /** The guests whose mobility the plan depends on. It holds only once the drivers have been asked about each. */
   concerns: Guest[];
 }
 
-/** A stage under the group's gate and hooks. Only one that takes the member down waits for the floor. */
-export function gatedStage(roster: Roster, task: HostTask): Stage {
+/** A rollout under the group's gate and hooks. Only one that takes the member down waits for the floor. */
+export function gatedRollout(roster: Roster, task: HostTask): GroupRollout {
   const { policy, floor, peers } = roster.paceOf(task.member);
-  const stage = { ...freeStage(task.member.fleet, task.step.group, [task]), policy };
-  return task.disruptive ? { ...stage, floor, peers } : stage;
+  const rollout = { ...freeRollout(task.member.fleet, task.step.group, [task]), policy };
+  return task.disruptive ? { ...rollout, floor, peers } : rollout;
 }
 
-export function laneOf(name: string, stage: Stage, { member }: Task, after: string[] = []): HostLane {
-  return { name, after, stages: [stage], driver: member.driver, hosts: [] };
-}
-
-/** Lanes for moves that are safe in the order given. Each waits only for the earlier ones that it may depend on. */
-export function moveLanes(roster: Roster, legs: readonly Leg[]): HostLane[] {
-  const departures = new Map<string, string[]>();
-  const latest = new Map<string, string>();
-  return legs.map((leg, index) => {
+/** Nodes for moves that are safe in the order given. Each waits only for the earlier ones that it may depend on. */
+export function moveNodes(roster: Roster, legs: readonly Leg[]): WorkNode[] {
+  const departures = new Map<string, WorkNode[]>();
+  const latest = new Map<string, WorkNode>();
+  return legs.map((leg) => {
     const { member, from, to, disruptive, step } = leg;
-    const name = `move ${index}`;
     // A group's restarts take turns with its budget, and a member may be waiting for another to leave its rack.
     const takesTurns = disruptive || member.guest.mark.rules.spreadOver !== undefined;
     const queues = takesTurns ? [member.uid, groupKey(member)] : [member.uid];
-    const after = [...(departures.get(to) ?? []), ...queues.flatMap((queue) => latest.get(queue) ?? [])];
-    for (const queue of queues) latest.set(queue, name);
-    appendTo(departures, from, name);
-    const stage = disruptive ? gatedStage(roster, leg) : freeStage(member.fleet, step.group, [leg]);
-    return { ...laneOf(name, stage, leg, after), hosts: [from, to] };
+    const needs = [...(departures.get(to) ?? []), ...queues.flatMap((queue) => latest.get(queue) ?? [])];
+    const rollout = disruptive ? gatedRollout(roster, leg) : freeRollout(member.fleet, step.group, [leg]);
+    const node = { needs, rollout, hosts: [from, to], halts: true };
+    for (const queue of queues) latest.set(queue, node);
+    appendTo(departures, from, node);
+    return node;
   });
 }
 
-function rolloutsOf(stages: readonly Stage[]): PlannedRollout[] {
+function rolloutsOf(nodes: readonly WorkNode[]): PlannedRollout[] {
   const rollouts = new Map<string, PlannedRollout>();
-  for (const { fleet, group, floor, peers, tasks } of stages) {
+  for (const { fleet, group, floor, peers, tasks } of nodes.flatMap(({ rollout }) => rollout ?? [])) {
     if (!tasks.some(({ disruptive }) => disruptive)) continue;
     const key = JSON.stringify([fleet, group]);
     const rollout = rollouts.get(key) ?? { group, size: peers.length, floor, window: 1, batches: [], surge: 0 };
@@ -61,11 +51,10 @@ function rolloutsOf(stages: readonly Stage[]): PlannedRollout[] {
 
 export function workOf(
   roster: Roster,
-  lanes: HostLane[],
+  nodes: WorkNode[],
   { blocked = [], warnings = [], concerns = [] }: { blocked?: Blocked[]; warnings?: string[]; concerns?: Guest[] } = {},
 ): HostWork {
-  const stages = lanes.flatMap((lane) => lane.stages);
-  const steps = stages.flatMap(({ tasks }) => tasks.map(({ step }) => step));
-  const plan = { version: PLAN_FORMAT, steps, blocked, warnings, rollouts: rolloutsOf(stages) };
-  return { plan, lanes, members: roster.members, refreshes: [], concerns };
+  const steps = tasksOf({ nodes }).map(({ step }) => step);
+  const plan = { version: PLAN_FORMAT, steps, blocked, warnings, rollouts: rolloutsOf(nodes) };
+  return { plan, nodes, members: roster.members, refreshes: [], concerns };
 }

@@ -1,7 +1,8 @@
-import { DroverError } from "../../base/errors.js";
-import type { Mark } from "../../model/mark.js";
+import { DroverError, messageOf } from "../../base/errors.js";
+import { isPending, owesHooks } from "../../model/pending.js";
 import type { Vm } from "../../model/vm.js";
-import { type Member, type Stage, staysDown, type Task } from "../../plan/work.js";
+import type { GroupRollout } from "../../plan/graph.js";
+import { type Member, staysDown, type Task } from "../../plan/work.js";
 import { runRollout } from "../../rollout/executor.js";
 import type { RolloutJob, Stop } from "../../rollout/job.js";
 import type { HealthCheck, RolloutPolicy } from "../../rollout/policy.js";
@@ -9,10 +10,10 @@ import { runProbe } from "../../rollout/probe.js";
 import { lookAt } from "../observe/members.js";
 import { isVm, toVm } from "../observe/views.js";
 import type { Session } from "../session.js";
-import type { Account } from "./account.js";
 import { Converge } from "./converge.js";
 import { migrateHandler } from "./migrate.js";
 import { powerHandler } from "./power.js";
+import type { Progress } from "./progress.js";
 import { removeHandler } from "./remove.js";
 import { closeReverted } from "./settle.js";
 import type { Executing, Handler } from "./writes.js";
@@ -76,10 +77,6 @@ function policyForItems({ health, order, before, after, approve, ...rest }: Roll
   };
 }
 
-/** One whose `after` hook has yet to run holds no floor for others. Only a live migration, by itself, runs no hooks. */
-const mayBeOutOfService = ({ pending, heldOn }: Mark): boolean =>
-  pending !== undefined && (pending.action !== "migrate" || heldOn !== undefined);
-
 async function observeItems(session: Session, items: Item[]): Promise<(boolean | undefined)[]> {
   const standings = await lookAt(
     session,
@@ -90,23 +87,25 @@ async function observeItems(session: Session, items: Item[]): Promise<(boolean |
     if (standing?.status === "unknown" || standing?.status === "conflict") return undefined;
     if (standing?.status !== "present") return false;
     const { state, phase, mark } = standing.guest;
-    if (!task && mayBeOutOfService(mark) && state === "running") return undefined;
+    if (!task && owesHooks(mark) && state === "running") return undefined;
     return state === "running" ? true : phase === "busy" ? undefined : false;
   });
 }
 
-/** Runs one stage through the rollout executor, and enters each task's outcome. It says why it stopped, if it did. */
-export async function runStage(executing: Executing, stage: Stage, account: Account): Promise<Stop | undefined> {
+/** Runs one node through the rollout executor, and enters each task's outcome. It says why it stopped, if it did. */
+export async function runGroupRollout(
+  executing: Executing,
+  rollout: GroupRollout,
+  progress: Progress,
+): Promise<Stop | undefined> {
   const { session } = executing;
   const { clock, events } = session.runtime;
-  const { fleet, group, policy, floor, batches, tasks, peers } = stage;
+  const { fleet, group, policy, floor, batches, tasks, peers } = rollout;
+  const maxFailures = Math.max(0, (policy.maxFailures ?? 0) - progress.failuresIn(rollout));
   const changing = new Set(tasks.map(({ member }) => member));
   const items = tasks.map(
     (task): Item => ({ name: task.step.key, member: task.member, task, handler: handlerFor(executing, task) }),
   );
-  const limits = tasks
-    .filter(({ disruptive }) => disruptive)
-    .map(({ member }) => session.runtime.driver(member.driver).traits.concurrency);
   const isQuiet = ({ task }: Item): boolean => task?.kind === "converge" && task.quiet;
 
   const job: RolloutJob<Item> = {
@@ -115,11 +114,12 @@ export async function runStage(executing: Executing, stage: Stage, account: Acco
       floor > 0 ? peers.filter((member) => !changing.has(member)).map((member) => ({ name: member.key, member })) : [],
     floor,
     batches,
-    policy: policyForItems(policy),
+    policy: { ...policyForItems(policy), maxFailures },
+    nameOf: ({ name }) => name,
     observe: items.every(isQuiet) ? undefined : (seen) => observeItems(session, seen),
     health: await healthOf(session, policy),
     isDisruptive: ({ task }) => task?.disruptive ?? false,
-    isUnfinished: ({ member }) => member.guest?.mark?.pending !== undefined,
+    isUnfinished: ({ member }) => isPending(member.guest?.mark),
     // A move that was cut off is gated by the change that follows it, which may have to start the VM.
     staysDown: ({ task }) =>
       task !== undefined &&
@@ -141,21 +141,26 @@ export async function runStage(executing: Executing, stage: Stage, account: Acco
         throw new DroverError("unsupported", `${member.key} has no earlier state to return to.`);
       await handler.revert();
     },
-    concurrency: limits.reduce((least, limit) => Math.min(least, limit), MOST_IN_FLIGHT),
+    concurrency: MOST_IN_FLIGHT,
     assertActive: session.assertActive,
     clock,
     signal: session.signal,
     onEvent({ type, item: { task, member }, available, done, total }) {
-      if (task && type === "started") account.start(task);
+      if (task && type === "started") progress.start(task);
       events.emit("rollout", { type, fleet, group, key: member.key, available, floor, done, total });
-      if (task && type === "done") account.end(task, { status: "done" });
+      if (task && type === "done") progress.end(task, { status: "done" });
     },
   };
   const { outcomes, stopped } = await runRollout(job);
   for (const { item, ...outcome } of outcomes) {
-    // If this fails the member stays pending, which a rerun finishes.
-    if (outcome.status === "failed" && outcome.reverted) await closeReverted(executing, item.member).catch(() => {});
-    if (item.task) account.end(item.task, outcome);
+    if (outcome.status === "failed" && outcome.reverted) {
+      await closeReverted(executing, item.member).catch((error: unknown) => {
+        progress.warnings.push(
+          `${item.name} is reverted, but marked as unfinished until the next apply: ${messageOf(error)}`,
+        );
+      });
+    }
+    if (item.task) progress.end(item.task, outcome);
   }
   return stopped;
 }

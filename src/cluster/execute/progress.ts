@@ -1,9 +1,10 @@
 import { DroverError, isDroverError, messageOf } from "../../base/errors.js";
-import { plural, printable } from "../../base/text.js";
+import { plural, printable, printableLines } from "../../base/text.js";
 import { byKeyOrder } from "../../plan/census.js";
+import { describeHeldBack, type GroupRollout, type Work } from "../../plan/graph.js";
 import type { Step } from "../../plan/plan.js";
-import type { Member, Task, Work } from "../../plan/work.js";
-import type { Outcome } from "../../rollout/job.js";
+import type { Member, Task } from "../../plan/work.js";
+import type { Outcome, Stop } from "../../rollout/job.js";
 import type { Events } from "../events.js";
 import { isVm, keptDisksOf, toVm } from "../observe/views.js";
 import { ApplyError, type Result, type StepResult } from "../result.js";
@@ -25,11 +26,14 @@ export function describeMembers(
   };
 }
 
+const groupOf = ({ fleet, group }: Pick<Step, "fleet" | "group">): string => JSON.stringify([fleet, group]);
+
 /** What has become of each step of an operation. */
-export class Account {
+export class Progress {
   readonly warnings: string[] = [];
   /** Why rollouts stopped short, in the order that they did. */
-  readonly stops: DroverError[] = [];
+  private readonly stops: (Stop & { group: string | null })[] = [];
+  private readonly failures = new Map<string, number>();
   private readonly started = new Set<Step>();
   private readonly ended = new Map<Step, StepResult>();
   private readonly errors: DroverError[] = [];
@@ -53,19 +57,20 @@ export class Account {
       const revertNote =
         outcome.revertError === undefined ? "" : ` It was not reverted: ${messageOf(outcome.revertError)}`;
       this.errors.push(error);
+      this.failures.set(groupOf(step), this.failuresIn(step) + 1);
       result.outcome = outcome.reverted ? "reverted" : error.outcomeUnknown ? "unknown" : "failed";
-      result.error = { code: error.code, message: error.message + revertNote };
+      result.error = { code: error.code, message: error.message + printableLines(revertNote) };
     }
     this.ended.set(step, result);
     if (this.started.has(step)) this.events.emit("step:end", result);
   }
 
-  outcomeOf({ step }: Task): StepResult["outcome"] {
-    return this.ended.get(step)?.outcome ?? "skipped";
+  stop({ group }: GroupRollout, stop: Stop): void {
+    this.stops.push({ ...stop, group });
   }
 
-  hasFailed({ step }: Task): boolean {
-    return this.ended.get(step)?.error !== undefined;
+  failuresIn(group: Pick<Step, "fleet" | "group">): number {
+    return this.failures.get(groupOf(group)) ?? 0;
   }
 
   result(): Result {
@@ -86,23 +91,39 @@ export class Account {
   conclude(): Result {
     const result = this.result();
     this.events.emit("result", result);
-    const [stop] = this.stops;
+    const stop = this.stops[0]?.error;
     if (!stop && result.blocked.length === 0) return result;
 
     const faults = [
-      ...result.steps.flatMap(({ key, action, error }) => (error ? [`${key} (${action}): ${error.message}`] : [])),
-      ...new Set(this.stops.filter(({ code }) => code !== "rollout-failed").map(({ message }) => message)),
+      ...result.steps.flatMap(describeFault),
+      // A stop for too many failures only repeats the last of them.
+      ...new Set(this.stops.filter(({ reason }) => reason !== "failures").map(describeStop)),
+      ...describeHeldBack(this.work.nodes),
       ...result.blocked.map(({ key, reason }) => `${key} is blocked: ${reason}`),
     ];
     const lines = faults.slice(0, FAULTS_SHOWN).map((fault) => `\n  ${printable(fault)}`);
     if (faults.length > FAULTS_SHOWN) lines.push(`\n  and ${faults.length - FAULTS_SHOWN} more`);
     const done = result.steps.filter(({ outcome }) => outcome === "done").length;
     const message = `${done} of ${plural(result.steps.length, "step")} done. Remove the cause and run it again to finish.${lines.join("")}`;
-    const ending = this.stops.find(({ code }) => code === "aborted" || code === "closed" || code === "lease-lost");
+    const ending = this.stops.map(({ error }) => error).find(endsEverything);
     const cause = ending ?? this.errors[0] ?? stop;
     const code = ending?.code ?? (!stop ? "blocked" : stop.code === "floor" ? "floor" : "apply-failed");
     throw new ApplyError(code, message, result, { cause, vm: cause?.vm, host: cause?.host, step: cause?.step });
   }
+}
+
+const endsEverything = ({ code }: DroverError): boolean =>
+  code === "aborted" || code === "closed" || code === "lease-lost";
+
+const describeStop = ({ group, error }: Stop & { group: string | null }): string =>
+  group === null || endsEverything(error) ? error.message : `The group "${group}": ${error.message}`;
+
+function describeFault({ key, action, outcome, error }: StepResult): string[] {
+  const ending =
+    (outcome === "reverted" && ` ${key} was reverted, and is healthy again as it was before.`) ||
+    (outcome === "unknown" && " The step may have taken effect.") ||
+    "";
+  return error ? [`${key} (${action}): ${error.message}${ending}`] : [];
 }
 
 /** The error, with the VM, host and step that it belongs to. */

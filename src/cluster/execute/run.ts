@@ -1,0 +1,142 @@
+import { mapLimited } from "../../base/concurrency.js";
+import { abortError, DroverError, isDroverError, messageOf } from "../../base/errors.js";
+import { isPending, restingOn } from "../../model/pending.js";
+import { addressesOf } from "../../plan/apply/check.js";
+import { tasksOf, type Work, type WorkNode } from "../../plan/graph.js";
+import { type Consent, guard } from "../../plan/guard.js";
+import { guestsOf } from "../../plan/world.js";
+import type { Survey } from "../observe/world.js";
+import type { Result } from "../result.js";
+import type { Session } from "../session.js";
+import { runGraph } from "./graph.js";
+import { Progress } from "./progress.js";
+import { assignIds, reserve, whilePlacing } from "./reserve.js";
+import { runGroupRollout } from "./rollout.js";
+import { syncStore } from "./sync.js";
+import { type Executing, recordSettled, updateMark } from "./writes.js";
+
+const REFRESHES_AT_ONCE = 8;
+const MOVES_PER_HOST = 2;
+
+/** What an operation means to do, and the look that it decided from. */
+export interface Proposal {
+  seen: Survey;
+  work: Work;
+  /** Without it, nothing may be lost. */
+  consent?: Consent;
+  /** The operation's own first writes, such as a cordon. It may throw to refuse the work. */
+  begin?(): Promise<void>;
+}
+
+export interface RunOptions {
+  /** The most migrations that one host sends and receives at once. */
+  movesPerHost?: number | undefined;
+  /** With `false`, the work takes no room and no id, so other runners may choose hosts while it is planned. */
+  places?: boolean;
+}
+
+interface Execution {
+  work: Work;
+  executing: Executing;
+  progress: Progress;
+}
+
+/** Makes the first writes, to the store alone: it learns the marks, and other runners the room that the work takes. */
+async function begin(session: Session, proposal: Proposal): Promise<Execution> {
+  const { seen, work } = proposal;
+  await proposal.begin?.();
+  const { world } = seen;
+  const tasks = tasksOf(work);
+  const { storeId, warnings } = await syncStore(session, seen, work.members);
+  const taken = new Map(
+    [...world.platforms].map(([name, { guests }]) => {
+      const reserved = world.reservations.flatMap(({ driver, id }) =>
+        driver === name && id !== undefined ? [id] : [],
+      );
+      return [name, new Set([...guests.filter(({ phase }) => phase !== "remnant").map(({ id }) => id), ...reserved])];
+    }),
+  );
+  const usedIds = new Map([...taken].map(([name, ids]) => [name, new Set(ids)]));
+  for (const { records } of world.fleets.values()) {
+    for (const { driver, id } of records.values()) if (id !== undefined) usedIds.get(driver)?.add(id);
+  }
+  const declared = tasks.flatMap((task) => (task.kind === "converge" ? (task.recipe.vm.networks ?? []) : []));
+  const usedAddresses = new Set(
+    [...guestsOf(world).flatMap(addressesOf), ...declared].flatMap(({ address }) => address ?? []),
+  );
+
+  const executing = { session, storeId, usedAddresses, usedIds };
+  await assignIds(executing, tasks, taken);
+  await reserve(session, tasks);
+  const progress = new Progress(work, session.runtime.events);
+  progress.warnings.push(...warnings);
+  session.runtime.events.emit("plan", work.plan);
+  return { work, executing, progress };
+}
+
+/** Whether the node succeeded. */
+async function runNode({ executing, progress }: Execution, { rollout }: WorkNode): Promise<boolean> {
+  if (!rollout) return true;
+  const { signal } = executing.session;
+  const stop = signal.aborted
+    ? { reason: "aborted" as const, error: abortError(signal) }
+    : await runGroupRollout(executing, rollout, progress).catch((cause: unknown) => ({
+        reason: "callback" as const,
+        error: isDroverError(cause) ? cause : new DroverError("apply-failed", messageOf(cause), { cause }),
+      }));
+  if (stop) progress.stop(rollout, stop);
+  return !stop;
+}
+
+async function refreshMarks({ work, executing, progress }: Execution): Promise<void> {
+  await mapLimited(work.refreshes, REFRESHES_AT_ONCE, async ({ member, mark }) => {
+    if (executing.session.signal.aborted) return;
+    try {
+      const guest = await updateMark(executing, member, (have) =>
+        isPending(have.mark) || have.phase !== "settled" ? undefined : restingOn(mark, have.host),
+      );
+      await recordSettled(executing.session, member, guest);
+    } catch (error) {
+      progress.warnings.push(
+        `The rules in the mark of ${member.key} are out of date until the next apply: ${messageOf(error)}`,
+      );
+    }
+  });
+}
+
+/** The result of a dry run: every step skipped, and nothing written. */
+export function rehearse(session: Session, work: Work): Result {
+  const progress = new Progress(work, session.runtime.events);
+  progress.warnings.push(...session.warnings);
+  return progress.result();
+}
+
+/**
+ * The one way from a plan to the platform: guard, sync, reserve, run, conclude. `propose` observes and plans, while no
+ * other runner chooses hosts. A read-only session gets a dry run. Work that falls short rejects with an `ApplyError`.
+ */
+export async function perform(
+  session: Session,
+  propose: () => Promise<Proposal>,
+  { movesPerHost = MOVES_PER_HOST, places = true }: RunOptions = {},
+): Promise<Result> {
+  const prepare = async (): Promise<Execution | Result> => {
+    const proposal = await propose();
+    const { work, consent } = proposal;
+    // A dry run is how a caller learns which losses to allow.
+    guard(work.plan, tasksOf(work), { ...consent, ...(session.isReadOnly && { allowDataLoss: true }) });
+    return session.isReadOnly ? rehearse(session, work) : begin(session, proposal);
+  };
+  const execution = await (places ? whilePlacing(session, prepare) : prepare());
+  if ("steps" in execution) return execution;
+
+  const { work, progress } = execution;
+  const perDriver = (name: string): number => session.runtime.driver(name).traits.concurrency;
+  await runGraph(work.nodes, { perHost: movesPerHost, perDriver }, (node) => runNode(execution, node));
+  await refreshMarks(execution);
+  // A reservation that is left behind lapses with the fleet's lock.
+  await reserve(session, []).catch(() => {});
+  progress.warnings.push(...session.warnings);
+  session.warnings.clear();
+  return progress.conclude();
+}
