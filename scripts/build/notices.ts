@@ -1,12 +1,19 @@
 import { readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
+import manifest from "../../package.json" with { type: "json" };
 
-// Any other package in the bundle is a mistake, and may be one under another licence.
-const BUNDLED = ["eventemitter3", "ipaddr.js", "p-limit", "yocto-queue", "zod"];
+// These ask only that their notice is kept. proxmox-api, for one, is under the GPL.
+const MAY_BE_BUNDLED = ["MIT", "ISC", "BSD-2-Clause", "BSD-3-Clause", "0BSD"];
+const INSTALLED = Object.keys({ ...manifest.dependencies, ...manifest.peerDependencies });
 
 async function noticeOf(folder: string): Promise<string> {
-  const { name, version } = JSON.parse(await readFile(join(folder, "package.json"), "utf8"));
-  if (!BUNDLED.includes(name)) throw new Error(`${name} was bundled. Make it a dependency or a peer in package.json.`);
+  const { name, version, license } = JSON.parse(await readFile(join(folder, "package.json"), "utf8"));
+  if (INSTALLED.includes(name)) throw new Error(`${name} is both bundled and installed. Choose one in package.json.`);
+  if (!MAY_BE_BUNDLED.includes(license)) {
+    throw new Error(
+      `${name} was bundled, and its licence is ${license}. Make it a dependency or a peer in package.json.`,
+    );
+  }
   const licence = (await readdir(folder)).find((file) => /^licen[cs]e/i.test(file));
   if (!licence) throw new Error(`${name} has no licence file.`);
   return `${name} ${version}\n\n${(await readFile(join(folder, licence), "utf8")).trim()}\n`;
