@@ -52,7 +52,7 @@ function covers(reviewed: Step, step: Step): boolean {
   const isFinishing = step.changes.some(({ field }) => field === "unfinished");
   const choosesHost = step.action === "create" || (step.action === "migrate" && !isFinishing);
   return (
-    (!choosesHost || reviewed.host === step.host) &&
+    (!choosesHost || reviewed.host === null || reviewed.host === step.host) &&
     (worstDowntime(step.downtime, reviewed.downtime) === reviewed.downtime ||
       (isFinishing && reviewed.action === "create")) &&
     coversLosses(reviewed, step) &&

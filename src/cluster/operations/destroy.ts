@@ -5,7 +5,7 @@ import { parse } from "../../base/schema.js";
 import type { Fleet } from "../../model/fleet.js";
 import type { Census } from "../../plan/census.js";
 import { declaredKeep, planDestroy } from "../../plan/destroy.js";
-import { PLAN_FORMAT } from "../../plan/plan.js";
+import { PLAN_FORMAT, type Plan } from "../../plan/plan.js";
 import { readPlan } from "../../plan/review.js";
 import { type Proposal, perform } from "../execute/run.js";
 import { planAssessedRemovals } from "../observe/removals.js";
@@ -24,7 +24,7 @@ export interface DestroyOptions extends CallOptions {
   deleteKeptDisks?: boolean | undefined;
   dryRun?: boolean | undefined;
   /** The result of a dry run that was reviewed. Anything more than its steps is refused. */
-  plan?: Pick<Result, "steps"> | undefined;
+  plan?: Pick<Plan, "steps"> | undefined;
 }
 
 export async function destroy(runtime: Runtime, fleet: Fleet | string, options: DestroyOptions = {}): Promise<Result> {

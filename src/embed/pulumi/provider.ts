@@ -2,6 +2,13 @@ import type { dynamic } from "@pulumi/pulumi";
 
 export type ResourceKind = "fleet" | "allocation";
 
+/** What the program tells the provider beside a resource's inputs. A change of these is no diff. */
+export interface Surroundings {
+  __stack?: string;
+  /** The resource may depend on others, which a preview has not made yet. */
+  __waits?: boolean;
+}
+
 /**
  * The object that Pulumi turns into source text and saves with each resource. It captures two strings and finds the
  * installed Drover at each call, so the state holds no logic, path or credential, and outlives upgrades and moves.

@@ -2,8 +2,8 @@ import * as pulumi from "@pulumi/pulumi";
 import type { Vm } from "../../model/vm.js";
 import type { AllocationInputs } from "../resource/allocation.js";
 import type { FleetInputs } from "../resource/fleet.js";
-import { assertValid, checkForFunctions } from "../resource/inputs.js";
-import { thinProvider } from "./provider.js";
+import { assertValid, checkForFunctions, findValues } from "../resource/inputs.js";
+import { type Surroundings, thinProvider } from "./provider.js";
 
 /** `T`, with a promise or another resource's output allowed at any depth. */
 export type DeepInput<T> = pulumi.Input<T> | (T extends object ? { [Field in keyof T]: DeepInput<T[Field]> } : never);
@@ -18,20 +18,27 @@ export type DroverAllocationArgs = { [Field in keyof AllocationInputs]: DeepInpu
 const fleetProvider = thinProvider("fleet");
 const allocationProvider = thinProvider("allocation");
 
-function withOutputs(args: object, outputs: string[]): pulumi.Inputs {
+function propertiesOf(args: object, outputs: string[], options: pulumi.ResourceOptions = {}): pulumi.Inputs {
   assertValid(checkForFunctions(args));
-  return { ...Object.fromEntries(outputs.map((name) => [name, undefined])), ...args };
+  const surroundings: Surroundings = {
+    __stack: `${pulumi.getProject()}/${pulumi.getStack()}`,
+    __waits:
+      options.dependsOn !== undefined ||
+      options.parent !== undefined ||
+      findValues(args, pulumi.Output.isInstance).length > 0,
+  };
+  return { ...Object.fromEntries(outputs.map((name) => [name, undefined])), ...args, ...surroundings };
 }
 
 /** A whole fleet as one Pulumi resource. A VM that moved is no change; one that is missing or differs is. */
 export class DroverFleet extends pulumi.dynamic.Resource {
   /** The VMs by key. */
   declare readonly vms: pulumi.Output<Record<string, Vm>>;
-  /** What the last create or update had to say. A dynamic provider has no other way to show it. */
+  /** What the last create or update had to say. */
   declare readonly warnings: pulumi.Output<string[]>;
 
   constructor(name: string, args: DroverFleetArgs, options?: pulumi.CustomResourceOptions) {
-    super(fleetProvider, name, withOutputs(args, ["vms", "warnings"]), options, "drover", "Fleet");
+    super(fleetProvider, name, propertiesOf(args, ["vms", "warnings"], options), options, "drover", "Fleet");
   }
 }
 
@@ -41,6 +48,6 @@ export class DroverAllocation extends pulumi.dynamic.Resource {
   declare readonly value: pulumi.Output<string>;
 
   constructor(name: string, args: DroverAllocationArgs, options?: pulumi.CustomResourceOptions) {
-    super(allocationProvider, name, withOutputs(args, ["value"]), options, "drover", "Allocation");
+    super(allocationProvider, name, propertiesOf(args, ["value"], options), options, "drover", "Allocation");
   }
 }

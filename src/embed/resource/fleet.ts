@@ -4,18 +4,20 @@ import { type Problem, ValidationError } from "../../base/errors.js";
 import { isPlainObject, sameJson } from "../../base/json.js";
 import { check, fields } from "../../base/schema.js";
 import type { Cluster } from "../../cluster/cluster.js";
+import type { ApplyOptions } from "../../cluster/operations/apply.js";
 import { ApplyError, type Result } from "../../cluster/result.js";
 import { expandFleet } from "../../model/expand.js";
 import type { Fleet } from "../../model/fleet.js";
 import { fleetSchema } from "../../model/fleet-schema.js";
 import type { Vm } from "../../model/vm.js";
-import { assertLossAllowed } from "../../plan/guard.js";
-import type { Plan } from "../../plan/plan.js";
+import { allowDataLossSchema, type LossPermission } from "../../plan/permission.js";
+import { PLAN_FORMAT, type Plan } from "../../plan/plan.js";
 import { type ClusterConfig, clusterConfigSchema } from "./config.js";
 import { assertValid, certainProblems, checkForFunctions, findUnknowns } from "./inputs.js";
 import {
   assertReadable,
   type Lifecycle,
+  NEW_OWNER,
   type ResourceContext,
   type ResourceState,
   STATE_FORMAT,
@@ -28,10 +30,12 @@ export interface FleetInputs {
   cluster: ClusterConfig;
   /** Its name cannot change. */
   fleet: Fleet;
-  /** The keys whose data an update may destroy, or `true` for all. Deleting the resource needs no permission. */
-  allowDataLoss?: boolean | string[];
+  /** The data that an update may destroy, as for `cluster.apply`. Deleting the resource needs no permission. */
+  allowDataLoss?: boolean | (string | LossPermission)[];
   /** Whether deleting the resource also deletes the disks that are marked `keep`. */
   deleteKeptDisks?: boolean;
+  /** For VMs that another stack has: `true` takes them outright, and `false` refuses. By default they share them. */
+  takeOver?: boolean;
 }
 
 /** What a host saves of a fleet resource. */
@@ -56,9 +60,8 @@ export class UnfinishedError extends ApplyError {
 const inputsSchema = fields({
   cluster: clusterConfigSchema,
   fleet: z.looseObject({}),
-  allowDataLoss: z.optional(
-    z.union([z.boolean(), z.array(z.string())], { error: "Expected true, or a list of keys." }),
-  ),
+  allowDataLoss: z.optional(allowDataLossSchema),
+  takeOver: z.optional(z.boolean()),
   deleteKeptDisks: z.optional(z.boolean()),
 });
 
@@ -73,8 +76,8 @@ function checkInputs(inputs: unknown): Problem[] {
   return certainProblems([...check(inputsSchema, inputs).problems, ...problems], findUnknowns(inputs));
 }
 
-const inputsOf = ({ cluster, fleet, allowDataLoss, deleteKeptDisks }: FleetInputs): FleetInputs =>
-  toJson({ cluster, fleet, allowDataLoss, deleteKeptDisks });
+const inputsOf = ({ cluster, fleet, allowDataLoss, deleteKeptDisks, takeOver }: FleetInputs): FleetInputs =>
+  toJson({ cluster, fleet, allowDataLoss, deleteKeptDisks, takeOver });
 
 const byKey = (vms: Vm[]): Record<string, Vm> => toJson(Object.fromEntries(vms.map((vm) => [vm.key, vm])));
 
@@ -91,8 +94,23 @@ function passOnWarnings({ warnings, blocked }: Plan | Result, { warn }: Resource
   for (const { key, reason } of blocked) warn?.(`${key} is left as it is for now. ${reason}`);
 }
 
+function optionsFor(
+  owner: string,
+  { allowDataLoss = false, takeOver }: FleetInputs,
+  context: ResourceContext,
+): ApplyOptions {
+  return { owner, stack: context.stack, takeOver, allowDataLoss, signal: context.signal };
+}
+
+async function destroy(state: FleetState, context: ResourceContext, dryRun: boolean): Promise<Result> {
+  const { owner, deleteKeptDisks } = state;
+  const options = { owner, deleteKeptDisks, dryRun, plan: context.plan, signal: context.signal };
+  const result = await withCluster(state.cluster, context, (cluster) => cluster.destroy(state.fleet.name, options));
+  passOnWarnings(result, context);
+  return result;
+}
+
 async function apply(owner: string, inputs: FleetInputs, context: ResourceContext): Promise<FleetState> {
-  const { fleet, allowDataLoss } = inputs;
   const stateOf = ({ vms }: Result, finished: boolean): FleetState => ({
     ...inputsOf(inputs),
     version: STATE_FORMAT,
@@ -101,8 +119,8 @@ async function apply(owner: string, inputs: FleetInputs, context: ResourceContex
     finished,
   });
   try {
-    const options = { owner, allowDataLoss: allowDataLoss || undefined, signal: context.signal };
-    const result = await withCluster(inputs.cluster, context, (cluster) => cluster.apply(fleet, options));
+    const options = { ...optionsFor(owner, inputs, context), plan: context.plan };
+    const result = await withCluster(inputs.cluster, context, (cluster) => cluster.apply(inputs.fleet, options));
     passOnWarnings(result, context);
     // Failures within maxFailures do not reject, and still leave work for the next run.
     const failures = result.steps.filter(({ outcome }) => outcome !== "done");
@@ -123,18 +141,19 @@ async function observe(cluster: Cluster, state: FleetState, signal?: AbortSignal
 }
 
 /** A whole fleet as one resource, so that its floors hold however many resources the host works on at once. */
-export const fleetResource: Lifecycle<FleetInputs, FleetState> = {
+export const fleetResource: Required<Lifecycle<FleetInputs, FleetState>> = {
   check: checkInputs,
 
   async diff(state, inputs, context = {}) {
     assertValid(checkInputs(inputs));
     if (state) assertSameFleet(state, inputs);
-    if (findUnknowns(inputs).length > 0) return { changes: true, replaces: [] };
-    // Before the create there is no token, so the plan is made for one that no VM carries.
-    const options = { owner: state?.owner ?? "(new resource)", signal: context.signal };
+    const [unknown] = findUnknowns(inputs);
+    if (unknown !== undefined) {
+      context.warn?.(`The fleet's steps cannot be shown, because ${unknown} is not known yet. VMs may be restarted.`);
+      return { changes: true, replaces: [] };
+    }
+    const options = optionsFor(state?.owner ?? context.owner ?? NEW_OWNER, inputs, context);
     const plan = await withCluster(inputs.cluster, context, (cluster) => cluster.plan(inputs.fleet, options));
-    // `apply` would refuse too, but only after the host has shown a clean preview and changed other resources.
-    assertLossAllowed(plan, inputs.allowDataLoss);
     passOnWarnings(plan, context);
     const isSettled = state?.finished === true && sameJson(inputsOf(state), inputsOf(inputs));
     return { changes: !isSettled || plan.steps.length > 0, replaces: [], plan };
@@ -142,7 +161,7 @@ export const fleetResource: Lifecycle<FleetInputs, FleetState> = {
 
   async create(inputs, context = {}) {
     assertValid(checkInputs(inputs), findUnknowns(inputs));
-    return apply(randomUUID(), inputs, context);
+    return apply(context.owner ?? randomUUID(), inputs, context);
   },
 
   // It is never gone: a missing VM shows in the diff, and the owner token still guards kept disks and silent hosts.
@@ -159,13 +178,16 @@ export const fleetResource: Lifecycle<FleetInputs, FleetState> = {
     return apply(state.owner, inputs, context);
   },
 
+  async planDelete(state, context = {}) {
+    assertReadable(state);
+    if (findUnknowns(state.cluster).length > 0) return undefined;
+    const { steps, blocked, warnings } = await destroy(state, context, true);
+    return { version: PLAN_FORMAT, steps: steps.map(({ outcome, ...step }) => step), blocked, warnings, rollouts: [] };
+  },
+
   async delete(state, context = {}) {
     assertReadable(state);
-    const { owner, deleteKeptDisks } = state;
-    const result = await withCluster(state.cluster, context, (cluster) =>
-      cluster.destroy(state.fleet.name, { owner, deleteKeptDisks, signal: context.signal }),
-    );
-    passOnWarnings(result, context);
-    for (const { key, name, id } of result.keptDisks) context.warn?.(`The disk ${name} of ${key} was kept, as ${id}.`);
+    const { keptDisks } = await destroy(state, context, false);
+    for (const { key, name, id } of keptDisks) context.warn?.(`The disk ${name} of ${key} was kept, as ${id}.`);
   },
 };

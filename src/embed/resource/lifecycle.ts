@@ -7,6 +7,12 @@ export interface ResourceContext extends OpenOptions {
   signal?: AbortSignal;
   /** Takes what the user should see although the call succeeds. */
   warn?(message: string): void;
+  /** Names the stack that the resource is in, such as `"shop/prod"`, so that no other stack deletes what it owns. */
+  stack?: string;
+  /** The token of a resource that is yet to be made. Give `diff` and `create` the same one to bind it to a plan. */
+  owner?: string;
+  /** What `diff` or `planDelete` gave. A fleet's `create`, `update` or `delete` then refuses to do more. */
+  plan?: Plan;
 }
 
 /** What the host must do to bring a resource to its inputs. */
@@ -30,7 +36,9 @@ export interface Lifecycle<Inputs, State> {
   /** The state as it is now, or `undefined` if the resource is gone. Only reads. */
   read(state: State, context?: ResourceContext): Promise<State | undefined>;
   update(state: State, inputs: Inputs, context?: ResourceContext): Promise<State>;
-  /** Removes what still carries this resource's owner token. */
+  /** What `delete` would do to a fleet, or `undefined` while its cluster is not known. Only reads. */
+  planDelete?(state: State, context?: ResourceContext): Promise<Plan | undefined>;
+  /** Removes what this resource alone owns, and lets go of what it shares with another stack. */
   delete(state: State, context?: ResourceContext): Promise<void>;
 }
 
@@ -41,6 +49,9 @@ export interface ResourceState {
   /** The token that `create` minted. It also serves as the resource's id. */
   owner: string;
 }
+
+/** Stands for the token of a resource that has none yet. No VM carries it. */
+export const NEW_OWNER = "(new resource)";
 
 export const STATE_FORMAT = 1;
 

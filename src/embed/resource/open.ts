@@ -3,7 +3,9 @@ import { type Problem, ValidationError } from "../../base/errors.js";
 import { joinPath, parse } from "../../base/schema.js";
 import { type Cluster, createCluster } from "../../cluster/cluster.js";
 import type { ClusterOptions } from "../../cluster/options.js";
+import { Runtime } from "../../cluster/runtime.js";
 import { createRegistry, type Registry, type RegistryOptions } from "../../identity/index.js";
+import type { Store } from "../../identity/store.js";
 import { type ClusterConfig, clusterConfigSchema, type RegistryConfig, registryConfigSchema } from "./config.js";
 import { makePlugin } from "./plugins.js";
 import { resolveSecrets, type SecretSources } from "./secrets.js";
@@ -43,9 +45,21 @@ async function instantiate(config: object, options: OpenOptions): Promise<object
   };
 }
 
+const optionsOf = async (config: ClusterConfig, options: OpenOptions): Promise<ClusterOptions> =>
+  (await instantiate(parse(clusterConfigSchema, config, SUBJECT), options)) as ClusterOptions;
+
 /** Makes a cluster from JSON alone, reading its secrets now. Close it when you are done. */
 export async function openCluster(config: ClusterConfig, options: OpenOptions = {}): Promise<Cluster> {
-  return createCluster((await instantiate(parse(clusterConfigSchema, config, SUBJECT), options)) as ClusterOptions);
+  return createCluster(await optionsOf(config, options));
+}
+
+async function thenClose<T>(opened: { close?(): Promise<void> }, work: () => Promise<T>): Promise<T> {
+  try {
+    return await work();
+  } finally {
+    // A connection that ends badly must not cost the host the state of work that is done.
+    await opened.close?.().catch(() => {});
+  }
 }
 
 export async function withCluster<T>(
@@ -54,25 +68,25 @@ export async function withCluster<T>(
   work: (cluster: Cluster) => Promise<T>,
 ): Promise<T> {
   const cluster = await openCluster(config, options);
-  try {
-    return await work(cluster);
-  } finally {
-    // A connection that ends badly must not cost the host the state of work that is done.
-    await cluster.close().catch(() => {});
-  }
+  return thenClose(cluster, () => work(cluster));
+}
+
+export async function withRuntime<T>(
+  config: ClusterConfig,
+  options: OpenOptions,
+  work: (runtime: Runtime) => Promise<T>,
+): Promise<T> {
+  const runtime = new Runtime(await optionsOf(config, options));
+  return thenClose(runtime, () => work(runtime));
 }
 
 /** Opens only the store and the pools, so that no driver's secret is needed. */
 export async function withRegistry<T>(
   config: RegistryConfig,
   options: OpenOptions,
-  work: (registry: Registry) => Promise<T>,
+  work: (registry: Registry, store: Store) => Promise<T>,
 ): Promise<T> {
   const { store, pools } = parse(registryConfigSchema, config, SUBJECT);
   const made = (await instantiate({ store, pools }, options)) as RegistryOptions;
-  try {
-    return await work(createRegistry(made));
-  } finally {
-    await made.store.close?.().catch(() => {});
-  }
+  return thenClose(made.store, () => work(createRegistry(made), made.store));
 }

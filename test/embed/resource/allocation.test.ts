@@ -1,5 +1,6 @@
 import { allocationResource as resource, UNKNOWN } from "drover/resource";
-import { expect, it } from "vitest";
+import { expect, it, onTestFinished } from "vitest";
+import { startProxmox } from "../../lab/proxmox/index.js";
 import { createWorld } from "./world.js";
 
 async function created() {
@@ -60,8 +61,28 @@ it("fails, and takes nothing, if its lost value has gone to another key", async 
   expect(await registry.lookup("vmid", "thief")).toBe(state.value);
 });
 
-it("needs no secret of the cluster's drivers", async () => {
-  const { cluster, context } = createWorld();
+it("needs no secret of the cluster's drivers, and says that it could not ask them", async () => {
+  const { cluster, context, warnings } = createWorld();
   const locked = { ...cluster, drivers: [{ type: "proxmox", token: { env: "NOT_SET" } }] };
   expect((await resource.create({ cluster: locked, pool: "vmid", key: "db" }, context)).value).toBe("4000");
+  expect(warnings).toEqual([expect.stringMatching(/not checked against.*NOT_SET/s)]);
+});
+
+it("passes over the ids and addresses of guests, and allocates nothing new while they cannot be seen", async () => {
+  const pve = await startProxmox({ lagMs: 0 });
+  onTestFinished(() => pve.stop());
+  pve.addGuest({
+    vmid: 4000,
+    name: "static",
+    running: false,
+    config: { ide2: "ceph:cloudinit", ipconfig0: "ip=192.0.2.1/24" },
+  });
+  pve.addGuest({ vmid: 4001, name: "container", type: "lxc" });
+  const cluster = { ...createWorld().cluster, drivers: [{ type: "proxmox", ...pve.options }] };
+  const allocate = async (pool: string, key: string) => (await resource.create({ cluster, pool, key })).value;
+  expect([await allocate("vmid", "nas"), await allocate("lan", "nas")]).toEqual(["4002", "192.0.2.2"]);
+
+  for (const node of ["pve1", "pve2", "pve3"]) pve.setEndpointUp(node, false);
+  expect(await allocate("vmid", "nas")).toBe("4002");
+  await expect(allocate("vmid", "other")).rejects.toMatchObject({ code: "unreachable" });
 });

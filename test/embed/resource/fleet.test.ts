@@ -1,5 +1,5 @@
 import type { Fleet } from "drover";
-import { type FleetState, fleetResource as resource, UNKNOWN, UnfinishedError } from "drover/resource";
+import { describePlan, type FleetState, fleetResource as resource, UNKNOWN, UnfinishedError } from "drover/resource";
 import { describe, expect, it } from "vitest";
 import { createWorld } from "./world.js";
 
@@ -122,6 +122,32 @@ describe("diff", () => {
   it("has changes when only what delete will need has changed", async () => {
     const { state, inputs, context } = await created();
     expect((await resource.diff(state, { ...inputs, deleteKeptDisks: true }, context)).changes).toBe(true);
+  });
+});
+
+describe("a plan", () => {
+  it("is described without the values that change", async () => {
+    const { state, inputs, context } = await created();
+    const fleet = shop({ memory: "3GiB", description: "hunter2", tags: ["hunter2"] }, 5);
+    const text = describePlan((await resource.diff(state, { ...inputs, fleet }, context)).plan!);
+    expect(text).toMatch(/web-1 on . {2}RESTART\n +why: a change of memory, tags, description/);
+    expect(text).not.toMatch(/hunter2|GiB/);
+  });
+
+  it("binds the create, update or delete that is given it", async () => {
+    const { lab, cluster, context: plain } = createWorld();
+    const context = { ...plain, owner: "minted" };
+    const inputs = { cluster, fleet: shop() };
+    const state = await resource.create(inputs, { ...context, ...(await resource.diff(undefined, inputs, context)) });
+    const { plan } = await resource.diff(state, inputs, context);
+    const deletion = await resource.planDelete(state, context);
+    expect([state.owner, deletion?.steps.length, lab.truth().length]).toEqual(["minted", 4, 4]);
+
+    const larger = { cluster, fleet: shop({}, 5) };
+    await expect(resource.update(state, larger, { ...context, plan })).rejects.toMatchObject({ code: "plan-changed" });
+    await resource.update(state, larger, context);
+    await expect(resource.delete(state, { ...context, plan: deletion })).rejects.toThrow(/web-5/);
+    expect(lab.truth()).toHaveLength(5);
   });
 });
 
