@@ -1,5 +1,6 @@
 import type { Provider } from "./protocol/provider.js";
 import { allocation } from "./resources/allocation.js";
+import { currentStack } from "./resources/cluster.js";
 import { fleet } from "./resources/fleet.js";
 import { tunnel } from "./resources/tunnel.js";
 
@@ -12,7 +13,13 @@ export const provider: Provider = {
       sensitive: true,
       description: "Drivers, store and pools, as openCluster takes them. None of it is saved in the state.",
     },
+    stack: {
+      type: "string",
+      is: "optional",
+      description: "Names this state among those that share the cluster. By default, the folder and the workspace.",
+    },
   },
+  contextFor: ({ stack }) => ({ stack: typeof stack === "string" ? stack : currentStack() }),
   resources: { drover_fleet: fleet, drover_allocation: allocation },
   ephemerals: { drover_tunnel: tunnel },
 };

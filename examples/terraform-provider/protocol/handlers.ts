@@ -1,8 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { UNKNOWN } from "drover/resource";
 import { type Diagnostic, ERROR, type Method, type Request, type Value, WARNING } from "./messages.js";
-import { type Block, type Context, PartialUpdate, type Provider, type Resource } from "./provider.js";
-import { NOTHING, readBlock, type Values, withComputed } from "./values.js";
+import { type Block, type Context, PartialUpdate, type Provider, type Resource, type Terms } from "./provider.js";
+import { fulfil, NOTHING, readBlock, type Values, withComputed } from "./values.js";
 
 /** Fills in `reply`. What it holds when the handler throws is sent with the error. */
 type Handler = (request: Request, reply: Record<string, unknown>, context: Context) => void | Promise<void>;
@@ -33,23 +33,68 @@ function named<T>(types: Record<string, T>, name: string): T {
 
 const read = (value: Value, block: Block): Values => readBlock(value, block.attributes) ?? {};
 
+function mapComputed({ attributes }: Block, valueFor: (name: string) => unknown): Values {
+  const names = Object.keys(attributes).filter((name) => attributes[name]?.is === "computed");
+  return Object.fromEntries(names.map((name) => [name, valueFor(name)]));
+}
+
+/** What one call hands on to the next for the same resource. */
+interface Memo {
+  prior?: Values | null;
+  change?: Terms;
+  deletion?: Terms;
+}
+
+const memoOf = ({ memo }: Request): Memo => (memo.length > 0 ? JSON.parse(Buffer.from(memo).toString()) : {});
+
+async function planChange(resource: Resource, ...[request, reply, context]: Parameters<Handler>): Promise<void> {
+  const prior = readBlock(request.prior, resource.attributes);
+  const config = readBlock(request.next, resource.attributes);
+  // To plan a replacement, Terraform asks a second time with no prior state and with the first call's memo.
+  const replaced = prior ? null : memoOf(request).prior;
+  const deleted = config ? replaced : prior;
+  const memo: Memo = { prior };
+  reply.state = request.next;
+  if (deleted) memo.deletion = await resource.planDelete?.(deleted, context);
+  if (config && replaced && resource.planDelete) {
+    // What the create does cannot be planned before the delete has run.
+    reply.state = withComputed(
+      request.next,
+      mapComputed(resource, () => UNKNOWN),
+    );
+  } else if (config) {
+    const { computed, replace = [], terms } = await resource.plan(prior, config, context);
+    reply.state = withComputed(request.next, computed);
+    reply.replace = replace.map((attribute) => ({ steps: [{ attribute }] }));
+    memo.change = terms;
+  }
+  reply.memo = Buffer.from(JSON.stringify(memo));
+}
+
 async function applyChange(resource: Resource, ...[request, reply, context]: Parameters<Handler>): Promise<void> {
   const prior = readBlock(request.prior, resource.attributes);
   const planned = readBlock(request.next, resource.attributes);
+  const { change, deletion } = memoOf(request);
   // A failed create returns no state: Terraform would taint it, and the next apply would destroy what was built.
   reply.state = request.prior;
   if (!planned) {
-    if (prior) await resource.delete(prior, context);
+    if (prior) await resource.delete(prior, { ...context, ...deletion });
     reply.state = NOTHING;
     return;
   }
   try {
-    const computed = await (prior ? resource.update(prior, planned, context) : resource.create(planned, context));
-    // What was known in the plan must not change.
-    const awaited = Object.entries(computed).filter(([name]) => planned[name] === UNKNOWN);
-    reply.state = withComputed(request.next, Object.fromEntries(awaited));
+    const bound = { ...context, ...change };
+    const computed = await (prior ? resource.update(prior, planned, bound) : resource.create(planned, bound));
+    reply.state = withComputed(
+      request.next,
+      mapComputed(resource, (name) => fulfil(planned[name], computed[name])),
+    );
   } catch (error) {
-    if (error instanceof PartialUpdate) reply.state = withComputed(request.next, error.computed);
+    if (error instanceof PartialUpdate)
+      reply.state = withComputed(
+        request.next,
+        mapComputed(resource, (name) => error.computed[name] ?? null),
+      );
     throw error;
   }
 }
@@ -64,6 +109,7 @@ export function createHandlers(provider: Provider): (method: Method, request: Re
   const handlers: Record<Method, Handler> = {
     GetProviderSchema(_, reply) {
       reply.provider = toSchema(provider);
+      reply.capabilities = { plansDestroy: true };
       reply.resources = toSchemas(resources);
       reply.ephemerals = toSchemas(ephemerals);
     },
@@ -85,15 +131,8 @@ export function createHandlers(provider: Provider): (method: Method, request: Re
       const computed = await resource.read(read(state, resource), context);
       reply.state = computed ? withComputed(state, computed) : NOTHING;
     },
-    async PlanResourceChange({ type, prior, next }, reply, context) {
-      const resource = named(resources, type);
-      const config = readBlock(next, resource.attributes);
-      reply.state = next;
-      if (!config) return;
-      const { computed, replace = [] } = await resource.plan(readBlock(prior, resource.attributes), config, context);
-      reply.state = withComputed(next, computed);
-      reply.replace = replace.map((attribute) => ({ steps: [{ attribute }] }));
-    },
+    PlanResourceChange: (request, reply, context) =>
+      planChange(named(resources, request.type), request, reply, context),
     ApplyResourceChange: (request, reply, context) =>
       applyChange(named(resources, request.type), request, reply, context),
     ImportResourceState() {
@@ -124,7 +163,12 @@ export function createHandlers(provider: Provider): (method: Method, request: Re
     const reply = { diagnostics };
     const warn = (message: string): void => void diagnostics.push(toDiagnostic(WARNING, message));
     try {
-      await handlers[method](request, reply, { provider: settings, signal: stop.signal, warn });
+      await handlers[method](request, reply, {
+        ...provider.contextFor(settings),
+        provider: settings,
+        signal: stop.signal,
+        warn,
+      });
     } catch (error) {
       diagnostics.push(toDiagnostic(ERROR, error instanceof Error ? error.message : String(error)));
     }

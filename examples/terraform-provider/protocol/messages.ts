@@ -17,7 +17,11 @@ const { root } = protobuf.parse(`
   message Block { repeated Attribute attributes = 2; string description = 4; }
   message Schema { int64 version = 1; Block block = 2; }
 
-  message Schemas { Schema provider = 1; map<string, Schema> resources = 2; map<string, Schema> ephemerals = 8; }
+  message Capabilities { bool plansDestroy = 1; }
+  message Schemas {
+    Schema provider = 1; map<string, Schema> resources = 2;
+    Capabilities capabilities = 6; map<string, Schema> ephemerals = 8;
+  }
   message Diagnostics { repeated Diagnostic diagnostics = 1; }
   message ProviderConfig { Value config = 1; }
   message Configure { Value config = 2; }
@@ -25,8 +29,8 @@ const { root } = protobuf.parse(`
   message Upgrade { string type = 1; RawState raw = 3; }
   message Read { string type = 1; Value state = 2; }
   message State { Value state = 1; repeated Diagnostic diagnostics = 2; }
-  message Change { string type = 1; Value prior = 2; Value next = 3; }
-  message Planned { Value state = 1; repeated Path replace = 2; repeated Diagnostic diagnostics = 4; }
+  message Change { string type = 1; Value prior = 2; Value next = 3; bytes memo = 5; }
+  message Planned { Value state = 1; repeated Path replace = 2; bytes memo = 3; repeated Diagnostic diagnostics = 4; }
   message Applied { Value state = 1; repeated Diagnostic diagnostics = 3; }
   message Opened { repeated Diagnostic diagnostics = 1; Value result = 3; bytes handle = 4; }
   message Close { bytes handle = 2; }
@@ -46,6 +50,8 @@ export interface Request {
   prior: Value;
   /** The proposed state when planning, and the planned state when applying. */
   next: Value;
+  /** What the protocol calls private data: the plan hands it to the apply. */
+  memo: Uint8Array;
   raw: { json: Uint8Array };
   handle: Uint8Array;
 }

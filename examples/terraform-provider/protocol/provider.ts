@@ -12,11 +12,22 @@ export interface Block {
   attributes: Attributes;
 }
 
+/** What a plan settles for the apply that follows it. */
+export type Terms = Pick<ResourceContext, "plan" | "owner">;
+
+export interface Planned {
+  /** `UNKNOWN` may stand at any depth. */
+  computed: Values;
+  replace?: string[];
+  terms?: Terms;
+}
+
 /** A managed resource. Its methods return only the computed attributes. */
 export interface Resource extends Block {
   validate(config: Values): void;
   read(state: Values, context: Context): Promise<Values | null>;
-  plan(prior: Values | null, config: Values, context: Context): Promise<{ computed: Values; replace?: string[] }>;
+  plan(prior: Values | null, config: Values, context: Context): Promise<Planned>;
+  planDelete?(state: Values, context: Context): Promise<Terms>;
   create(config: Values, context: Context): Promise<Values>;
   update(prior: Values, config: Values, context: Context): Promise<Values>;
   delete(state: Values, context: Context): Promise<void>;
@@ -28,6 +39,8 @@ export interface Ephemeral extends Block {
 }
 
 export interface Provider extends Block {
+  /** What the provider block adds to the context of every call. */
+  contextFor(settings: Values): ResourceContext;
   resources: Record<string, Resource>;
   ephemerals: Record<string, Ephemeral>;
 }

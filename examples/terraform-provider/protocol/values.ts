@@ -53,10 +53,23 @@ export function readBlock(value: Value, attributes: Attributes): Values | null {
   return wire && mapValues(attributes, ({ type }, name) => toJson(wire[name], type));
 }
 
+const isBlock = (value: unknown): value is Values =>
+  typeof value === "object" && value !== null && !Array.isArray(value);
+
+function toWire(value: unknown): unknown {
+  if (value === UNKNOWN) return new ExtData(0, new Uint8Array(1));
+  return isBlock(value) ? mapValues(value, toWire) : value;
+}
+
 /** Sets computed attributes. The others go back as they came, since Terraform wants their types unchanged too. */
 export function withComputed(value: Value, computed: Values): Value {
-  const wire = mapValues(computed, (item) => (item === UNKNOWN ? new ExtData(0, new Uint8Array(1)) : item));
-  return { msgpack: encode({ ...unpack(value), ...wire }) };
+  return { msgpack: encode({ ...unpack(value), ...mapValues(computed, toWire) }) };
+}
+
+/** Fills in what the plan left unknown. What it knew must not change, so a later refresh corrects that. */
+export function fulfil(planned: unknown, actual: unknown): unknown {
+  if (planned === UNKNOWN) return actual ?? null;
+  return isBlock(planned) ? mapValues(planned, (item, name) => fulfil(item, Object(actual)[name])) : planned;
 }
 
 export const NOTHING: Value = { msgpack: encode(null) };

@@ -1,10 +1,10 @@
 import { type AllocationInputs, type AllocationState, allocationResource, UNKNOWN } from "drover/resource";
 import type { Context, Resource } from "../protocol/provider.js";
 import type { Values } from "../protocol/values.js";
-import { clusterOf, refuse } from "./cluster.js";
+import { clusterOf, refuse, TAKE_OVER } from "./cluster.js";
 
-const toInputs = ({ pool, key }: Values, context: Context): AllocationInputs =>
-  ({ cluster: clusterOf(context), pool, key }) as AllocationInputs;
+const toInputs = ({ pool, key, take_over }: Values, context: Context): AllocationInputs =>
+  ({ cluster: clusterOf(context), pool, key, takeOver: take_over ?? undefined }) as AllocationInputs;
 
 const toState = (saved: Values, context: Context): AllocationState => ({
   ...toInputs(saved, context),
@@ -20,6 +20,7 @@ export const allocation: Resource = {
   attributes: {
     pool: { type: "string", is: "required", description: "The pool's name." },
     key: { type: "string", is: "required", description: "Who has the value. The same key gets the same value." },
+    take_over: TAKE_OVER,
     id: { type: "string", is: "computed", description: "This resource's owner token." },
     value: { type: "string", is: "computed", description: "It stays the same for as long as pool and key do." },
     recorded: { type: "bool", is: "computed", description: "Planned anew when the store has lost the value." },

@@ -1,35 +1,17 @@
-import { formatPlan, type Vm } from "drover";
-import { type FleetInputs, type FleetState, fleetResource, UNKNOWN, UnfinishedError } from "drover/resource";
+import { randomUUID } from "node:crypto";
+import {
+  describePlan,
+  type FleetInputs,
+  type FleetState,
+  fleetResource,
+  UNKNOWN,
+  UnfinishedError,
+} from "drover/resource";
 import { PartialUpdate, type Resource } from "../protocol/provider.js";
-import type { Type, Values } from "../protocol/values.js";
-import { clusterOf, refuse } from "./cluster.js";
-
-const TEXTS: Type = ["list", "string"];
-const VM: Type = [
-  "object",
-  {
-    name: "string",
-    id: "string",
-    group: "string",
-    host: "string",
-    state: "string",
-    cpus: "number",
-    memory_mib: "number",
-    image: "string",
-    flavor: "string",
-    address: "string",
-    addresses: TEXTS,
-    macs: TEXTS,
-    tags: TEXTS,
-  },
-];
-
-function toAttributes(vm: Vm): Values {
-  const { name, id, group, host, state, cpus, memoryMiB, image, flavor, address, addresses, macs, tags } = vm;
-  return { name, id, group, host, state, cpus, memory_mib: memoryMiB, image, flavor, address, addresses, macs, tags };
-}
-
-const toVm = (key: string, { memory_mib, ...rest }: Values): Vm => ({ ...rest, key, memoryMiB: memory_mib }) as Vm;
+import type { Values } from "../protocol/values.js";
+import { clusterOf, refuse, TAKE_OVER } from "./cluster.js";
+import { toReviewedSteps, withoutHosts } from "./review.js";
+import { foreseeVms, toAttributes, toVm, VMS } from "./vms.js";
 
 const toComputed = ({ owner, finished, vms }: FleetState): Values => ({
   id: owner,
@@ -43,6 +25,7 @@ const toInputs = (config: Values, cluster: unknown): FleetInputs =>
     fleet: config.fleet ?? undefined,
     allowDataLoss: config.allow_data_loss ?? undefined,
     deleteKeptDisks: config.delete_kept_disks ?? undefined,
+    takeOver: config.take_over ?? undefined,
   }) as FleetInputs;
 
 // The cluster is the provider's and is never saved, so a new token or a new tunnel's port changes no resource.
@@ -58,11 +41,21 @@ export const fleet: Resource = {
   description: "A whole fleet. Its VMs change under their groups' availability floors, whatever -parallelism says.",
   attributes: {
     fleet: { type: "dynamic", is: "required", description: "The fleet, in Drover's own format." },
-    allow_data_loss: { type: "dynamic", is: "optional", description: "The keys that may lose data, or true for all." },
+    allow_data_loss: {
+      type: "dynamic",
+      is: "optional",
+      description: "The data that may be lost, as for allowDataLoss.",
+    },
     delete_kept_disks: { type: "bool", is: "optional", description: "Whether destroy also deletes kept disks." },
+    take_over: TAKE_OVER,
     id: { type: "string", is: "computed", description: "The owner token that this resource stamps on its VMs." },
     finished: { type: "bool", is: "computed", description: "False after an update that failed part of the way." },
-    vms: { type: ["map", VM], is: "computed", description: "The VMs by key." },
+    vms: { type: VMS, is: "computed", description: "The VMs by key." },
+    reviewed_steps: {
+      type: ["map", "string"],
+      is: "computed",
+      description: "What the last change does to each VM. An apply stops if it would do anything else.",
+    },
   },
 
   validate: (config) => refuse("The fleet", fleetResource.check(toInputs(config, UNKNOWN))),
@@ -77,9 +70,23 @@ export const fleet: Resource = {
   async plan(prior, config, context) {
     const cluster = clusterOf(context);
     const state = prior ? toState(prior, cluster) : undefined;
-    const { changes, plan } = await fleetResource.diff(state, toInputs(config, cluster), context);
-    if (plan?.steps.length) context.warn(`Drover's plan for this fleet\n${formatPlan({ ...plan, warnings: [] })}`);
-    return { computed: changes ? { id: prior?.id ?? UNKNOWN, finished: UNKNOWN, vms: UNKNOWN } : {} };
+    const owner = state?.owner ?? randomUUID();
+    const { changes, plan } = await fleetResource.diff(state, toInputs(config, cluster), { ...context, owner });
+    if (!changes) return { computed: {} };
+    const unknown = { id: state?.owner ?? UNKNOWN, finished: UNKNOWN, vms: UNKNOWN, reviewed_steps: UNKNOWN };
+    if (!plan) return { computed: unknown };
+    if (plan.steps.length > 0) context.warn(`Drover's plan for this fleet\n${describePlan(plan)}`);
+    const terms = { owner, plan: withoutHosts(plan) };
+    // A tainted resource is planned as new while its VMs still exist, so only the steps that harm a VM bind a create.
+    const steps = plan.steps.filter(({ downtime, loses }) => prior || downtime !== "none" || loses.length > 0);
+    const vms = prior ? foreseeVms(Object(prior.vms), plan.steps) : UNKNOWN;
+    return { computed: { ...unknown, vms, reviewed_steps: toReviewedSteps(steps) }, terms };
+  },
+
+  async planDelete(saved, context) {
+    const plan = await fleetResource.planDelete(toState(saved, clusterOf(context)), context);
+    if (plan?.steps.length) context.warn(`Drover's plan for deleting this fleet\n${describePlan(plan)}`);
+    return { plan };
   },
 
   async create(config, context) {

@@ -13,8 +13,11 @@ provider "drover" {
 }
 
 resource "drover_fleet" "shop" {
+  # The fleet's name owns the VMs, so each workspace has its own, and a copy of this folder is refused.
+  take_over = false
+
   fleet = {
-    name = "shop"
+    name = "shop-${terraform.workspace}"
     groups = [{
       name  = "web"
       count = 4
@@ -31,9 +34,10 @@ resource "drover_fleet" "shop" {
 }
 
 resource "drover_allocation" "port" {
-  count = 10
-  pool  = "ports"
-  key   = "shop/worker-${count.index}"
+  count     = 10
+  pool      = "ports"
+  take_over = false
+  key       = "shop-${terraform.workspace}/worker-${count.index}"
 }
 
 ephemeral "drover_tunnel" "web" {

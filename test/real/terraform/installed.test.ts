@@ -1,17 +1,18 @@
 import { spawn } from "node:child_process";
 import { X509Certificate } from "node:crypto";
 import { once } from "node:events";
-import { mkdirSync, readdirSync, readFileSync, symlinkSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { readdirSync, readFileSync, renameSync } from "node:fs";
+import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { Client, credentials } from "@grpc/grpc-js";
 import { afterEach, expect, it, onTestFinished } from "vitest";
 import { issueCertificate } from "../../../examples/terraform-provider/protocol/certificate.js";
 import { folderWith } from "../../embed/folder.js";
+import { endCommands } from "../../lab/command.js";
 import { startProxmox } from "../../lab/proxmox/index.js";
-import { endRuns, HOME, tofu, tryTofu, writeConfiguration } from "./tofu.js";
+import { HOME, tofu, writeConfiguration } from "./engines.js";
 
-afterEach(endRuns);
+afterEach(endCommands);
 
 it("finds an optional peer above the mirror, saves no token, and refuses a loss at plan time", async () => {
   const pve = await startProxmox();
@@ -23,18 +24,20 @@ it("finds an optional peer above the mirror, saves no token, and refuses a loss 
     writeConfiguration(folder, cluster, `resource "drover_fleet" "shop" {\n  fleet = ${fleet}\n}`);
   };
   declare([{ name: "db", image: "debian-12" }]);
-  await tofu(folder, "init");
-  expect((await tryTofu(folder, "plan")).output).toMatch(/Error: .*proxmox-api/);
+  await tofu.run(folder, "init");
+  const peers = join(HOME, ".terraform.d/node_modules");
+  renameSync(peers, `${peers}-away`);
+  const withoutPeer = await tofu.try(folder, "plan");
+  renameSync(`${peers}-away`, peers);
+  expect(withoutPeer.output).toMatch(/Error: .*proxmox-api/);
 
-  mkdirSync(join(HOME, ".terraform.d/node_modules"));
-  symlinkSync(resolve("node_modules/proxmox-api"), join(HOME, ".terraform.d/node_modules/proxmox-api"));
-  await tofu(folder, "apply", "-auto-approve");
+  await tofu.run(folder, "apply", "-auto-approve");
   expect(pve.truth()).toMatchObject([{ name: "db", status: "running" }]);
   expect(readFileSync(join(folder, "terraform.tfstate"), "utf8")).not.toContain(pve.options.token);
 
   declare([]);
-  expect((await tryTofu(folder, "plan")).output).toMatch(/Error: .*add "db" to allowDataLoss/);
-  await tofu(folder, "destroy", "-refresh=false", "-auto-approve");
+  expect((await tofu.try(folder, "plan")).output).toMatch(/Error: .*add "db" to allowDataLoss/);
+  await tofu.run(folder, "destroy", "-refresh=false", "-auto-approve");
   expect(pve.truth()).toEqual([]);
 });
 

@@ -1,8 +1,7 @@
-import { mkdir, rm, writeFile } from "node:fs/promises";
-import { join } from "node:path";
-import { installFromCondaForge, run } from "../../lab/install.js";
-import { startLab } from "../../lab/libvirt/index.js";
-import { HOME, LAB_FOLDER, TOFU_PREFIX } from "./tofu.js";
+import { mkdir, rm, symlink, writeFile } from "node:fs/promises";
+import { join, resolve } from "node:path";
+import { run } from "../../lab/install.js";
+import { HOME, terraform, tofu } from "./engines.js";
 
 const removeHome = (): Promise<void> => rm(HOME, { recursive: true, force: true });
 
@@ -12,16 +11,14 @@ async function installProvider(): Promise<void> {
   await mkdir(HOME);
   const env = { ...process.env, HOME };
   await run("node_modules/.bin/tsx", ["examples/terraform-provider/install.ts"], { env });
+  await mkdir(join(HOME, ".terraform.d/node_modules"));
+  await symlink(resolve("node_modules/proxmox-api"), join(HOME, ".terraform.d/node_modules/proxmox-api"));
   const mirror = JSON.stringify(join(HOME, ".terraform.d", "plugins"));
-  await writeFile(join(HOME, "tofurc"), `provider_installation {\n  filesystem_mirror { path = ${mirror} }\n}\n`);
+  await writeFile(join(HOME, "terraformrc"), `provider_installation {\n  filesystem_mirror { path = ${mirror} }\n}\n`);
 }
 
 export default async function setup(): Promise<() => Promise<void>> {
-  await installFromCondaForge(TOFU_PREFIX, "tofu", ["opentofu"]);
+  for (const engine of [tofu, terraform]) await engine.install();
   await installProvider();
-  const lab = await startLab({ folder: LAB_FOLDER, hosts: 2 });
-  return async () => {
-    await lab.stop();
-    await removeHome();
-  };
+  return removeHome;
 }

@@ -3,10 +3,10 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, afterEach, beforeAll, describe, expect, it } from "vitest";
-import { Lab } from "../../lab/libvirt/index.js";
-import { endRuns, LAB_FOLDER, outputOf, tofu, tryTofu } from "./tofu.js";
+import { endCommands } from "../../lab/command.js";
+import { type Lab, startLab } from "../../lab/libvirt/index.js";
+import { tofu } from "./engines.js";
 
-const lab = new Lab(LAB_FOLDER);
 const folder = mkdtempSync(join(tmpdir(), "drover-shop-"));
 const NAMES = ["web-1", "web-2", "web-3", "web-4"];
 // It takes its time, so that a tunnel that ended with its own step would be gone.
@@ -15,6 +15,7 @@ const SMOKE_TEST = `setTimeout(async () => {
   require("fs").writeFileSync("seen.json", JSON.stringify({ url, guest: await (await fetch(url)).json() }));
 }, 2000);`;
 
+let lab: Lab;
 let addresses: string[] = [];
 
 function configure(overrides: object = {}): void {
@@ -37,18 +38,22 @@ const askGuests = (timeoutMs?: number) => Promise.all(addresses.map((address) =>
 const countAnswering = async (): Promise<number> => (await askGuests(2000)).filter(Boolean).length;
 
 beforeAll(async () => {
+  lab = await startLab({ folder: join(tmpdir(), "drover-lab-terraform"), hosts: 2 });
   cpSync("examples/terraform-provider/shop", folder, { recursive: true });
   writeFileSync(join(folder, "smoke-test.cjs"), SMOKE_TEST);
-  await tofu(folder, "init");
-});
+  await tofu.run(folder, "init");
+}, 900_000);
 
-afterEach(endRuns);
-afterAll(() => rmSync(folder, { recursive: true, force: true }));
+afterEach(endCommands);
+afterAll(async () => {
+  await lab?.stop();
+  rmSync(folder, { recursive: true, force: true });
+});
 
 describe("the example configuration, from first apply to destroy", { timeout: 900_000 }, () => {
   it("taints nothing when a create fails, and the next apply finishes with the same VMs", async () => {
     configure({ health_timeout: "100ms" });
-    const failed = await tryTofu(folder, "apply", "-auto-approve");
+    const failed = await tofu.try(folder, "apply", "-auto-approve");
     expect(failed.status).toBe(1);
     expect(failed.output).toContain("The VMs that were made are kept.");
     expect(readFileSync(join(folder, "terraform.tfstate"), "utf8")).not.toContain("tainted");
@@ -56,16 +61,16 @@ describe("the example configuration, from first apply to destroy", { timeout: 90
     expect(made).not.toEqual([]);
 
     configure();
-    expect((await tofu(folder, "apply", "-auto-approve")).output).toContain("0 destroyed");
+    expect((await tofu.run(folder, "apply", "-auto-approve")).output).toContain("0 destroyed");
     const all = await domains();
     expect(all.map(({ name }) => name)).toEqual(NAMES);
     expect(all).toEqual(expect.arrayContaining(made));
-    addresses = Object.values(await outputOf<Record<string, string>>(folder, "addresses"));
+    addresses = Object.values(await tofu.outputOf<Record<string, string>>(folder, "addresses"));
     expect((await askGuests(30_000)).map((guest) => guest?.hostname)).toEqual(NAMES);
   });
 
   it("gives ten parallel allocations ten values", async () => {
-    const ports = await outputOf<string[]>(folder, "ports");
+    const ports = await tofu.outputOf<string[]>(folder, "ports");
     expect(new Set(ports).size).toBe(10);
     for (const port of ports) expect(port).toMatch(/^20\d{3}$/);
   });
@@ -85,17 +90,19 @@ describe("the example configuration, from first apply to destroy", { timeout: 90
     const client = `qemu+ssh://${target.name}/system`;
     await lab.shell(host, `virsh migrate ${flags.join(" ")} ${name} ${client}`);
     expect(await domains()).toContainEqual({ host: target.name, name, uuid });
-    expect((await tofu(folder, "plan", "-detailed-exitcode")).output).toContain("No changes.");
+    expect((await tofu.run(folder, "plan", "-detailed-exitcode")).output).toContain("No changes.");
   });
 
   it("keeps half of the guests answering while a saved plan changes their memory", async () => {
     const before = { domains: await domains(), guests: await askGuests(30_000) };
     configure({ memory: "320MiB" });
-    expect((await tofu(folder, "plan", "-out=plan")).output).toMatch(/web-1.*256MiB.*320MiB/);
+    expect((await tofu.run(folder, "plan", "-out=plan")).output).toMatch(
+      /update web-1 on host\d RESTART why: a change of memory/,
+    );
 
     const counts: number[] = [];
     let applying = true;
-    const applied = tofu(folder, "apply", "plan").finally(() => {
+    const applied = tofu.run(folder, "apply", "plan").finally(() => {
       applying = false;
     });
     const watch = async (): Promise<void> => {
@@ -117,7 +124,7 @@ describe("the example configuration, from first apply to destroy", { timeout: 90
   });
 
   it("leaves no domain and no volume after destroy", async () => {
-    await tofu(folder, "destroy", "-auto-approve");
+    await tofu.run(folder, "destroy", "-auto-approve");
     expect(await domains()).toEqual([]);
     expect(await lab.volumes("host1", "shared")).toEqual(["base.qcow2"]);
   });
