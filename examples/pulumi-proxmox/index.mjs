@@ -19,7 +19,9 @@ const fleet = new DroverFleet("homelab", {
     // Who each VM is, and so its VMID, is marked on the VM. This folder only coordinates, and may be new at each run.
     store: { type: "file", path: ".drover" },
   },
-  fleet: loadFleet("vms", { name: "homelab" }),
+  // The fleet's name owns the VMs, so each stack has its own, and refuses to touch another's.
+  fleet: loadFleet("vms", { name: `homelab-${pulumi.getStack()}` }),
+  takeOver: false,
   allowDataLoss: config.getObject("allowDataLoss"),
 });
 

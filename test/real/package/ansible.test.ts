@@ -7,8 +7,8 @@ import { output } from "./installs.js";
 const VMS = [
   vm("web-1", { group: "web-tier", address: "192.0.2.1", addresses: ["192.0.2.1"], tags: ["blue.green"] }),
   vm("web-2", { group: "web-tier", host: "hv-2", address: "2001:db8::2", tags: ["{{ 6 * 7 }}"] }),
-  vm("db", { host: null, state: "stopped" }),
-  vm("db", { fleet: "blog" }),
+  vm("db", { host: null, state: "stopped", tags: ["本番", "pre-prod"] }),
+  vm("db", { fleet: "blog", tags: ["開発", "pre.prod"] }),
   vm("node[1:3]:22"),
 ];
 
@@ -34,6 +34,8 @@ it("is read by ansible-inventory without a warning, with one host for each VM", 
     group_web_tier: { hosts: ["web-1", "web-2"] },
     host_hv_2: { hosts: ["web-2"] },
     state_stopped: { hosts: ["db.shop"] },
+    tag_本番: { hosts: ["db.shop"] },
+    tag_pre_2e_prod: { hosts: ["db.blog"] },
     tag_blue_green: { hosts: ["web-1"] },
   });
 });

@@ -1,6 +1,7 @@
 import { cpSync, existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import manifest from "../../../package.json" with { type: "json" };
 import { run } from "../../lab/install.js";
 
 export const WORK = join(tmpdir(), "drover-package");
@@ -46,6 +47,9 @@ export async function installIn(name: string, packages: string[], { scripts = fa
 /** A package at the version that this checkout has. */
 export const pinned = (name: string): string =>
   `${name}@${JSON.parse(readFileSync(join("node_modules", name, "package.json"), "utf8")).version}`;
+
+/** A peer at the oldest version that package.json allows. */
+export const oldest = (name: string): string => `${name}@${manifest.peerDependencies[name as "pg"].replace("^", "")}`;
 
 export const fixture = (name: string): string => readFileSync(new URL(`fixtures/${name}`, import.meta.url), "utf8");
 

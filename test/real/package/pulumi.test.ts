@@ -1,172 +1,243 @@
-import { cpSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { cpSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { UNKNOWN } from "drover/resource";
 import { afterEach, beforeAll, beforeEach, describe, expect, it } from "vitest";
+import { folderWith } from "../../embed/folder.js";
+import { environmentOf, restoreRelease } from "../../embed/released.js";
+import { endCommands } from "../../lab/command.js";
 import { Failure, type StandIn, startProxmox } from "../../lab/proxmox/index.js";
-import { FORMATS, installIn, pinned, TARBALL, WORK, writeProgram } from "./installs.js";
-import { Stack } from "./stack.js";
+import { installPulumi, Pulumi } from "../../lab/pulumi/index.js";
+import { type FORMATS, installIn, oldest, pinned, TARBALL, WORK, writeProgram } from "./installs.js";
+import { deleteWithConfig } from "./provider-host.js";
 
-let folder: string;
+let installed: string;
 let pve: StandIn;
 
-const forgetStore = (): void => rmSync(join(folder, ".drover"), { recursive: true, force: true });
 const vmids = (): Record<string, string> => Object.fromEntries(pve.truth().map((vm) => [vm.name, String(vm.vmid)]));
 const writesSince = (count: number): unknown[] => pve.requests.slice(count).filter(({ writes }) => writes);
 
 beforeAll(async () => {
-  folder = await installIn("pulumi", [TARBALL, pinned("@pulumi/pulumi"), pinned("proxmox-api")]);
+  await installPulumi();
+  installed = await installIn("pulumi", [TARBALL, pinned("@pulumi/pulumi"), pinned("proxmox-api")]);
 });
 
 beforeEach(async () => {
-  forgetStore();
-  pve = await startProxmox();
+  pve = await startProxmox({ lagMs: 0 });
 });
 
-afterEach(() => pve.stop());
+afterEach(async () => {
+  await endCommands();
+  await pve.stop();
+});
 
-function clusterWith(token: object = { env: "PVE_TOKEN" }): object {
-  return {
-    drivers: [{ type: "proxmox", ...pve.options, token, vmids: [4000, 4099] }],
-    store: { type: "file", path: ".drover" },
-    pools: { lan: { cidr: "192.0.2.0/24", gateway: "192.0.2.1" }, ports: { range: [100, 199] } },
-  };
-}
+const clusterWith = (token: object = { env: "PVE_TOKEN" }): object => ({
+  drivers: [{ type: "proxmox", ...pve.options, token, vmids: [4000, 4099] }],
+  store: { type: "file", path: ".drover" },
+  pools: { lan: { cidr: "192.0.2.0/24", gateway: "192.0.2.1" }, vmid: { range: [5000, 5099] } },
+});
 
-function fleetOf(vms: object[], cluster = clusterWith()): object {
+function fleetOf(vms: object[], rest: object = {}): object {
   const defaults = { image: "debian-12", cpus: 1, memory: "1GiB", networks: [{ network: "vmbr0", pool: "lan" }] };
-  return { kind: "fleet", cluster, fleet: { name: "shop", defaults, vms } };
+  return { kind: "fleet", cluster: clusterWith(), fleet: { name: "shop", defaults, vms }, ...rest };
 }
 
-function stackOf(format: (typeof FORMATS)[number], resources: object): Stack {
-  const stack = new Stack(folder, writeProgram(folder, "stack", format));
-  stack.config = { resources };
-  stack.env = { PVE_TOKEN: pve.options.token };
-  return stack;
+const allocation = (): object => ({ kind: "allocation", cluster: clusterWith(), pool: "vmid", key: "nas" });
+
+function emptyProject(parent = installed): Pulumi {
+  const pulumi = new Pulumi(mkdtempSync(join(parent, "project-")), folderWith());
+  pulumi.env = environmentOf(pve);
+  return pulumi;
 }
 
-describe.each(FORMATS)("a program in .%s", (format) => {
+function declare(pulumi: Pulumi, resources: object): void {
+  pulumi.env.RESOURCES = JSON.stringify(resources);
+}
+
+async function projectWith(resources: object, format: (typeof FORMATS)[number] = "mjs", parent = installed) {
+  const pulumi = emptyProject(parent);
+  const main = writeProgram(pulumi.folder, "stack", format);
+  writeFileSync(join(pulumi.folder, "Pulumi.yaml"), `name: lab\nruntime: nodejs\nmain: ${main}\n`);
+  declare(pulumi, resources);
+  await pulumi.run("stack", "init", "dev");
+  return pulumi;
+}
+
+describe("a stack", () => {
   it("saves no logic, path or credential, and so outlives a new token, a move and an upgrade", async () => {
-    const stack = stackOf(format, {
-      shop: fleetOf([{ name: "db" }, { name: "web" }]),
-      port: { kind: "allocation", cluster: clusterWith(), pool: "ports", key: "db" },
-    });
-    expect(await stack.up()).toEqual({ shop: "create", port: "create" });
-    expect(stack.state.shop!.outputs.vms).toMatchObject({ db: { id: vmids().db }, web: { id: vmids().web } });
-    expect(stack.state.port!.outputs.value).toBe("100");
-    const saved = JSON.stringify(stack.state);
-    for (const text of [pve.options.token.split("=")[1]!, WORK, "node_modules"]) expect(saved).not.toContain(text);
-    expect(String(stack.state.shop!.outputs.__provider).length).toBeLessThan(5000);
+    pve.addGuest({ vmid: 5000, name: "stranger" });
+    const pulumi = await projectWith({ shop: fleetOf([{ name: "db" }, { name: "web" }]), nas: allocation() });
+    await pulumi.up();
+    const saved = await pulumi.resources();
+    expect(saved.shop!.outputs.vms).toMatchObject({ db: { id: vmids().db }, web: { id: vmids().web } });
+    expect(saved.nas!.outputs.value).toBe("5001");
+    for (const text of [pve.options.token.split("=")[1]!, "node_modules", `${WORK}/pulumi/node`]) {
+      expect(JSON.stringify([saved.shop!.outputs, saved.nas!.outputs])).not.toContain(text);
+    }
 
     const before = pve.requests.length;
-    stack.env = { PVE_TOKEN: pve.addToken("drover@pve!second") };
+    pulumi.env.PVE_TOKEN = pve.addToken("drover@pve!second");
     pve.access.tokens.delete("drover@pve!lab");
-    renameSync(folder, `${folder}-moved`);
-    stack.folder = folder = `${folder}-moved`;
+    renameSync(installed, `${installed}-moved`);
+    pulumi.folder = pulumi.folder.replace(installed, `${installed}-moved`);
+    installed = `${installed}-moved`;
     // Another release has other chunks behind the same entry point.
-    const dist = join(folder, "node_modules/drover/dist");
-    renameSync(join(dist, "pulumi.js"), join(dist, `pulumi-after-${format}.js`));
-    writeFileSync(join(dist, "pulumi.js"), `export * from "./pulumi-after-${format}.js";`);
+    const dist = join(installed, "node_modules/drover/dist");
+    renameSync(join(dist, "pulumi.js"), join(dist, "pulumi-after.js"));
+    writeFileSync(join(dist, "pulumi.js"), 'export * from "./pulumi-after.js";');
     const elsewhere = pve.guest("db").node === "pve3" ? "pve1" : "pve3";
     pve.move("db", elsewhere);
 
-    await stack.refresh();
-    expect(stack.state.shop!.outputs.vms).toMatchObject({ db: { host: elsewhere } });
-    expect(await stack.up()).toEqual({ shop: "same", port: "same" });
+    await pulumi.run("refresh", "--yes", "--skip-preview");
+    expect((await pulumi.resources()).shop!.outputs.vms).toMatchObject({ db: { host: elsewhere } });
+    await pulumi.up("--expect-no-changes");
     expect(writesSince(before)).toEqual([]);
-    await stack.destroy();
-    expect(pve.truth()).toEqual([]);
-    expect(pve.violations).toEqual([]);
+    await pulumi.destroy();
+    expect([vmids(), pve.violations]).toEqual([{ stranger: "5000" }, []]);
   });
 
-  it("makes one VM of a create that was killed, and keeps it when the resource is replaced", async () => {
-    const resource = fleetOf([{ name: "db" }]);
-    const stack = stackOf(format, { shop: resource });
-    const stop = pve.watch(() => pve.truth().length > 0 && void stack.host?.kill());
-    await expect(stack.up()).rejects.toThrow(/UNAVAILABLE|CANCELLED/);
-    stop();
+  it("makes one VM of an up that was killed, and keeps it through an alias and a new resource name", async () => {
+    const pulumi = await projectWith({ shop: fleetOf([{ name: "db" }]) });
+    const up = pulumi.start("up", "--yes", "--skip-preview");
+    const stop = pve.watch(() => {
+      if (pve.truth().length === 0) return;
+      stop();
+      pulumi.kill(up);
+    });
+    expect((await up.ended).status).toBeNull();
     await pve.idle();
-    expect(stack.state).toEqual({});
     const { vmid } = pve.truth()[0]!;
 
-    await stack.up();
+    await pulumi.run("cancel", "--yes");
+    expect((await pulumi.up()).output).not.toContain("shared with");
     const built = pve.truth();
     expect(built).toMatchObject([{ vmid, name: "db", status: "running" }]);
     const { ipconfig0 } = built[0]!.config;
     expect(ipconfig0).toContain("ip=192.0.2.2/24");
 
-    stack.config = { resources: { renamed: fleetOf([{ name: "db" }, { name: "cache" }]) } };
-    expect(await stack.up()).toEqual({ renamed: "create", shop: "delete" });
+    declare(pulumi, { aliased: fleetOf([{ name: "db" }], { options: { aliases: [{ name: "shop" }] } }) });
+    await pulumi.up("--expect-no-changes");
+    declare(pulumi, { renamed: fleetOf([{ name: "db" }, { name: "cache" }]) });
+    expect((await pulumi.up()).output).toMatch(/1 created.*1 deleted/);
     expect(pve.truth()).toMatchObject([{ vmid, boots: built[0]!.boots, config: { ipconfig0 } }, { name: "cache" }]);
-    expect(pve.guest("cache").config.ipconfig0).toContain("ip=192.0.2.3/24");
-  });
-});
-
-describe("the provider", () => {
-  it("hands the engine a half-made fleet that it can finish or delete, with a token from the stack's config", async () => {
-    const vms = [{ name: "legacy", adopt: true, networks: null }, { name: "db" }];
-    const stack = stackOf("mjs", { shop: fleetOf(vms, clusterWith({ config: "token" })) });
-    stack.env = {};
-    stack.config.token = pve.options.token;
-    pve.addGuest({ vmid: 123, name: "legacy" });
-    const stop = pve.intercept(({ route }) => {
-      if (route.endsWith("/status/start")) throw new Failure("start failed: no more memory");
-    });
-    await expect(stack.up()).rejects.toThrow(/no more memory/);
-    stop();
-    const half = stack.state.shop!;
-    expect(half.outputs).toMatchObject({ finished: false, __provider: expect.stringContaining("drover/pulumi") });
-
-    expect(await stack.up()).toEqual({ shop: "update" });
-    expect(stack.state.shop).toMatchObject({
-      id: half.id,
-      outputs: { finished: true, vms: { legacy: { id: "123" } } },
-    });
-    expect(pve.truth()).toMatchObject([{ vmid: 123, boots: 1 }, { status: "running" }]);
-    await stack.withHost((host) => host.delete(half));
+    await pulumi.destroy();
     expect(pve.truth()).toEqual([]);
   });
 
-  it("checks what it can of unknown inputs in a preview, and calls nothing", async () => {
-    const vms = [{ name: UNKNOWN, cpus: UNKNOWN }, UNKNOWN, { name: UNKNOWN, memroy: "1GiB" }];
-    const stack = stackOf("mjs", { shop: fleetOf([]) });
-    const { type, inputs } = (await stack.runProgram()).resources.shop!;
-    expect(type).toBe("pulumi-nodejs:dynamic/drover:Fleet");
-    const state = { id: "a", outputs: { ...inputs, version: 1, owner: "a", finished: true, vms: {} } };
-    await stack.withHost(async (host) => {
-      expect(await host.check({ ...inputs, fleet: { name: "shop", vms } })).toEqual([
-        { property: "fleet.vms[2].memroy", reason: 'Unknown field. Did you mean "memory"?' },
-      ]);
-      expect(await host.diff(state, { ...inputs, fleet: UNKNOWN })).toBe("update");
+  it("saves a half-made fleet and finishes it, as CommonJS on the oldest SDK that Drover allows", async () => {
+    const parent = await installIn("oldest-pulumi", [TARBALL, oldest("@pulumi/pulumi"), oldest("proxmox-api")]);
+    pve.addGuest({ vmid: 123, name: "legacy" });
+    const vms = [{ name: "legacy", adopt: true, networks: null }, { name: "db" }];
+    const pulumi = await projectWith({ shop: fleetOf(vms) }, "cjs", parent);
+    const stop = pve.intercept(({ route }) => {
+      if (route.endsWith("/status/start")) throw new Failure("start failed: no more memory");
     });
-    expect(pve.requests).toEqual([]);
+    await expect(pulumi.up()).rejects.toThrow(/no more memory/);
+    stop();
+    const half = (await pulumi.resources()).shop!;
+    expect(half.outputs.finished).toBe(false);
+
+    expect((await pulumi.up()).output).toContain("1 updated");
+    expect(pve.truth()).toMatchObject([{ vmid: 123, boots: 1 }, { status: "running" }]);
+    // Had the null not arrived, the adopted VM would have the defaults' address.
+    expect(pve.guest("legacy").config.ipconfig0).toBeUndefined();
+
+    const outputs = { ...half.outputs, cluster: clusterWith({ config: "token" }) };
+    await deleteWithConfig(pulumi.folder, { ...half, outputs }, { "lab:token": pve.options.token });
+    expect(pve.truth()).toEqual([]);
+  });
+
+  it("keeps a secret input out of its state and its output", async () => {
+    const withSecret = (secret: string) => ({ shop: fleetOf([{ name: "db", description: { secret } }]) });
+    const pulumi = await projectWith(withSecret("hunter2-first"));
+    const created = await pulumi.up("--diff");
+    declare(pulumi, withSecret("hunter2-second"));
+    const updated = await pulumi.up("--diff");
+    expect(updated.output).toContain("a change of description");
+    expect(pve.guest("db").config.description).toContain("hunter2-second");
+    expect(created.output + updated.output + JSON.stringify(await pulumi.resources())).not.toContain("hunter2");
+  });
+
+  it("that the first release wrote has no diff", async () => {
+    const pulumi = emptyProject();
+    restoreRelease("pulumi", pulumi.folder, pve);
+    await pulumi.run("stack", "init", "dev");
+    await pulumi.run("stack", "import", "--file", "state.json");
+    expect((await pulumi.up("--expect-no-changes")).output).toContain("3 unchanged");
+    expect(writesSince(0)).toEqual([]);
+    await pulumi.destroy();
+    expect(pve.truth()).toEqual([]);
   });
 });
 
+describe("a preview", () => {
+  it("shows the plan or the refusal of a new fleet, and only warns of what another resource may put right", async () => {
+    const unknownImage = [{ name: "db", image: "no-such-template" }];
+    const pulumi = await projectWith({ shop: fleetOf(unknownImage) });
+    await expect(pulumi.run("preview")).rejects.toThrow(/No template/);
+
+    const named = (name: string, vms: object[]) => fleetOf([], { fleet: { name, vms } });
+    declare(pulumi, {
+      nas: allocation(),
+      shop: fleetOf([{ name: "web" }]),
+      later: { ...named("later", unknownImage), options: { dependsOn: ["nas"] } },
+      unknown: named("unknown", [{ name: "a", image: "debian-12", description: { valueOf: "nas" } }]),
+    });
+    const { output } = await pulumi.run("preview");
+    expect(output).toMatch(/\+ create web on pve/);
+    expect(output).toMatch(/unless a resource that it depends on puts it right.*No template/);
+    expect(output).toContain("fleet.vms[0].description is not known yet");
+    expect(writesSince(0)).toEqual([]);
+  });
+
+  it("shows restarts, losses, blocked keys and silent hosts", async () => {
+    const on = (name: string, host: string) => ({ name, placement: { host } });
+    const vms = [on("db", "pve1"), on("old", "pve1"), on("far", "pve3")];
+    const pulumi = await projectWith({ shop: fleetOf(vms) });
+    await pulumi.up();
+    pve.guest("db").config.memory = "8192";
+    expect((await pulumi.run("preview", "--diff")).output).toMatch(/update db on pve1 RESTART/);
+
+    pve.setNodeUp("pve3", false);
+    declare(pulumi, { shop: fleetOf([vms[0]!, vms[2]!], { allowDataLoss: [{ key: "old", rootDisk: true }] }) });
+    const { output } = await pulumi.run("preview");
+    expect(output).toMatch(/delete old on pve1 STOP LOSES root disk/);
+    expect(output).toMatch(/far is left as it is.*pve3/);
+  });
+});
+
+it("spares the VMs of a stack when a second stack of the same program comes and goes", async () => {
+  const pulumi = await projectWith({ shop: fleetOf([{ name: "db" }]) });
+  await pulumi.up();
+  const before = vmids();
+  await pulumi.run("stack", "init", "copy");
+  expect((await pulumi.run("preview")).output).toContain("shared with the stack lab/dev");
+  await pulumi.up();
+  expect((await pulumi.destroy()).output).toContain("db is not deleted, because the stack lab/dev still has it");
+  expect(vmids()).toEqual(before);
+  await pulumi.destroy("--stack", "dev");
+  expect(pve.truth()).toEqual([]);
+});
+
 it("keeps the example's VMIDs through a rename, with a fresh machine for each run", async () => {
-  cpSync("examples/pulumi-proxmox", folder, { recursive: true });
-  const stack = new Stack(folder, "index.mjs");
-  stack.config = { endpoints: pve.options.endpoints, ca: pve.options.ca };
-  stack.env = { PVE_TOKEN: pve.options.token };
-  await stack.up();
+  const pulumi = emptyProject();
+  const forgetStore = (): void => rmSync(join(pulumi.folder, ".drover"), { recursive: true, force: true });
+  cpSync("examples/pulumi-proxmox", pulumi.folder, { recursive: true });
+  const config = { "homelab:endpoints": pve.options.endpoints, "homelab:ca": pve.options.ca };
+  writeFileSync(join(pulumi.folder, "Pulumi.home.yaml"), JSON.stringify({ config }));
+  await pulumi.run("stack", "init", "home");
+  await pulumi.up();
   const { database, ...others } = vmids();
   expect(Object.values(vmids())).toEqual(["4000", "4001", "4002"]);
   const { volumes } = pve.truth().find(({ name }) => name === "database")!;
 
-  const file = join(folder, "vms/database.yaml");
-  const original = readFileSync(file, "utf8");
+  const file = join(pulumi.folder, "vms/database.yaml");
   forgetStore();
-  writeFileSync(file, original.replace("name: database", "name: db\nformerly: [database]"));
-  expect(await stack.up()).toEqual({ homelab: "update" });
+  writeFileSync(file, readFileSync(file, "utf8").replace("name: database", "name: db\nformerly: [database]"));
+  await pulumi.up();
   expect(vmids()).toEqual({ db: database, ...others });
   expect(pve.truth().find(({ name }) => name === "db")!.volumes).toEqual(volumes);
+  expect(JSON.parse((await pulumi.run("stack", "output", "vmids", "--json")).stdout)).toEqual(vmids());
 
   forgetStore();
-  const before = pve.requests.length;
-  expect(await stack.up()).toEqual({ homelab: "same" });
-  expect(writesSince(before)).toEqual([]);
-  expect((await stack.runProgram()).outputs).toEqual({ vmids: vmids() });
-
-  forgetStore();
-  await stack.destroy();
+  await pulumi.destroy();
   expect(pve.truth()).toEqual([]);
 });

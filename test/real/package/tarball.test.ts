@@ -1,8 +1,11 @@
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
-import { join, resolve } from "node:path";
+import { tmpdir } from "node:os";
+import { dirname, join, resolve } from "node:path";
 import { beforeAll, describe, expect, it } from "vitest";
 import { parseAllDocuments } from "yaml";
+import manifest from "../../../package.json" with { type: "json" };
 import entries from "../../../scripts/entries.json" with { type: "json" };
+import { installFromCondaForge } from "../../lab/install.js";
 import { FORMATS, fixture, installIn, output, TARBALL, WORK } from "./installs.js";
 import { expectMainJobToRun } from "./main-job.js";
 
@@ -48,6 +51,21 @@ describe("the tarball, installed without any optional peer", () => {
     ]) {
       expect(notices).toContain(readFileSync(join("node_modules", file), "utf8").trim());
     }
+  });
+
+  it("installs none of the packages that it bundles", () => {
+    const bundled = readFileSync(inDist("THIRD-PARTY-NOTICES.txt"), "utf8").matchAll(/^-{80}\n(\S+) /gm);
+    const names = [...bundled].map(([, name]) => name!);
+    expect(names).toContain("ipaddr.js");
+    expect(readdirSync(join(folder, "node_modules")).filter((name) => names.includes(name))).toEqual([]);
+  });
+
+  it("runs its main job on the oldest Node that it allows, which every package that it installs allows too", async () => {
+    const version = manifest.engines.node.replace(">=", "");
+    const node = await installFromCondaForge(join(tmpdir(), `drover-node-${version}`), "node", [`nodejs=${version}`]);
+    await expectMainJobToRun(folder, "mjs", node);
+    const strictly = ["install", "--dry-run", "--offline", "--engine-strict"];
+    await output(folder, "npm", strictly, { PATH: `${dirname(node)}:${process.env.PATH}` });
   });
 
   it("has declarations that import nothing that is bundled", () => {
