@@ -6,7 +6,7 @@ import { hcheck, hrollerWaves } from "./ganeti/htools.js";
 import { cpuMs, medianCpuMs } from "./measure.js";
 import { type Figure, report } from "./report.js";
 
-const SEEDS = Array.from({ length: 10 }, (_, index) => index + 1);
+const SEEDS = Array.from({ length: 20 }, (_, index) => index + 1);
 const spread = "require";
 
 function assertSafe(cluster: Snapshot): void {

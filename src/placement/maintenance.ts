@@ -1,37 +1,56 @@
 import { buildModel } from "./build-model.js";
 import type { Trip } from "./itinerary.js";
-import { bulkOf, type Model, type Node, put, type Unit } from "./model.js";
-import type { Maintenance, MaintenanceOptions, Snapshot, Wave } from "./types.js";
+import { bulkOf, loadOf, type Model, type Node, put, shareOf, type Unit } from "./model.js";
+import type { Maintenance, MaintenanceOptions, Resources, Snapshot, Wave } from "./types.js";
 import { validate } from "./validate.js";
-import { planWave, type Round } from "./wave.js";
+import { planWave, polishWave, type Round } from "./wave.js";
 
 const WORK = 3e6;
 const MOST_HOSTS_PASSED_OVER = 12;
-const MOST_UNITS_FOR_TRIALS = 2000;
+const MOST_VMS_FOR_TRIALS = 1000;
+const SECOND_MOVE_COSTS = [0.02, 0.06];
+
+/** Sorts the hosts that a wave is drawn from: the lowest go first. */
+type Order = (node: Node, model: Model) => number;
+
+const sizeOf = (size: Resources, { typical }: Model): number => bulkOf({ ...size, diskGiB: 0 }, typical) / 2;
+const largestOn: Order = ({ units }, model) => units.reduce((most, unit) => Math.max(most, sizeOf(unit, model)), 0);
+const fewestVms: Order = (node, model) => node.units.length / (sizeOf(node.capacity, model) || 1);
+
+/** Small VMs fill the gaps on other hosts, and a full host takes no gaps out of service. */
+const ORDERS_WHEN_TIGHT: readonly Order[] = [
+  fewestVms,
+  largestOn,
+  ({ cpus, memoryMiB, capacity }) => -Math.abs(shareOf(cpus, capacity.cpus) - shareOf(memoryMiB, capacity.memoryMiB)),
+  (node) => -loadOf(node),
+  (node, model) => largestOn(node, model) - sizeOf(node.capacity, model),
+];
 
 /** One way of choosing waves. */
 interface Approach {
   /** The most hosts in the first wave. All of its VMs must move twice, so the largest wave is not always the best. */
   firstWave: number;
-  /** Whether later waves begin with the fullest hosts. */
-  isFullestFirst: boolean;
+  /** Each gives a wave, and the one that takes the most capacity is chosen. */
+  orders: readonly Order[];
+  /** What a VM that will have to move again counts against that capacity, in average hosts. */
+  secondMove?: number;
 }
 
 /** As many of the hosts, in this order, as can be emptied together. */
-function largestWave(round: Round, queue: readonly Node[], most: number): Node[] {
-  const fits = (hosts: Node[]): boolean => typeof planWave(round, hosts) !== "string";
-  let [wave, rest] = [[] as Node[], queue];
-  for (let passed = 0; rest.length > 0 && wave.length < most && passed < MOST_HOSTS_PASSED_OVER; ) {
-    let [fitting, limit] = [0, Math.min(rest.length, most - wave.length)];
+function largestWave(round: Round, queue: readonly Node[], most: number): { nodes: Node[]; trips: Trip[] } {
+  let [nodes, trips, rest] = [[] as Node[], [] as Trip[], queue];
+  for (let passed = 0; rest.length > 0 && nodes.length < most && passed < MOST_HOSTS_PASSED_OVER; ) {
+    let [fitting, limit] = [0, Math.min(rest.length, most - nodes.length)];
     // Once one host has been passed over, few more will fit.
     for (let count = passed === 0 ? limit : 1; fitting < limit; count = Math.ceil((fitting + limit) / 2)) {
-      if (fits([...wave, ...rest.slice(0, count)])) fitting = count;
-      else limit = count - 1;
+      const planned = planWave(round, [...nodes, ...rest.slice(0, count)]);
+      if (typeof planned === "string") limit = count - 1;
+      else [fitting, trips] = [count, planned];
     }
-    [wave, rest] = [[...wave, ...rest.slice(0, fitting)], rest.slice(fitting + 1)];
-    if (wave.length > 0) passed++;
+    [nodes, rest] = [[...nodes, ...rest.slice(0, fitting)], rest.slice(fitting + 1)];
+    if (nodes.length > 0) passed++;
   }
-  return wave;
+  return { nodes, trips };
 }
 
 const toWave = (hosts: readonly Node[], trips: readonly Trip[]): Wave => ({
@@ -47,26 +66,29 @@ function planWaves(model: Model, options: MaintenanceOptions, approach: Approach
   const stays = ({ vms }: Unit): boolean => vms.some(({ name }) => stopped.has(name));
   const round: Round = { model, options, waiting, stays, budget: { left: WORK } };
   const most = atOnce === "auto" ? Number.POSITIVE_INFINITY : atOnce;
-  const density = (node: Node): number =>
-    node.units.length / (bulkOf({ ...node.capacity, diskGiB: 0 }, model.typical) || 1);
 
   const waves: Wave[] = [];
-  while (waiting.size > 0) {
-    const sign = waves.length > 0 && approach.isFullestFirst ? -1 : 1;
-    // One at a time, the hosts go in the order given.
-    const queue = most === 1 ? [...waiting] : [...waiting].sort((a, b) => sign * (density(a) - density(b)));
+  const waveBy = (order: Order): { nodes: Node[]; trips: Trip[]; worth: number }[] => {
     round.budget.left = WORK;
-    const wave = largestWave(round, queue, waves.length === 0 ? Math.min(most, approach.firstWave) : most);
-    const finish = (isFinal: boolean): Trip[] | string => {
-      round.budget.left = WORK;
-      return planWave(round, wave, { isFinal });
-    };
-    const best = finish(true);
-    const trips = typeof best === "string" ? finish(false) : best;
-    if (wave.length === 0 || typeof trips === "string") break;
-    for (const { unit, to } of trips) put(unit, to);
-    for (const node of wave) waiting.delete(node);
-    waves.push(toWave(wave, trips));
+    const ranks = new Map([...waiting].map((node) => [node, order(node, model)]));
+    const queue = [...waiting].sort((a, b) => (ranks.get(a) ?? 0) - (ranks.get(b) ?? 0));
+    const { nodes, trips: found } = largestWave(
+      round,
+      queue,
+      waves.length === 0 ? Math.min(most, approach.firstWave) : most,
+    );
+    if (nodes.length === 0) return [];
+    const trips = polishWave(round, nodes, found);
+    const capacity = nodes.reduce((sum, node) => sum + sizeOf(node.capacity, model), 0);
+    const secondMoves = trips.filter(({ to }) => waiting.has(to)).length;
+    return [{ nodes, trips, worth: capacity - secondMoves * (approach.secondMove ?? 0) }];
+  };
+  while (waiting.size > 0) {
+    const [wave] = approach.orders.flatMap(waveBy).sort((a, b) => b.worth - a.worth);
+    if (!wave) break;
+    for (const { unit, to } of wave.trips) put(unit, to);
+    for (const node of wave.nodes) waiting.delete(node);
+    waves.push(toWave(wave.nodes, wave.trips));
   }
   const left = [...waiting].map((node) => {
     const reason = planWave(round, [node]);
@@ -75,10 +97,10 @@ function planWaves(model: Model, options: MaintenanceOptions, approach: Approach
   return { waves, left };
 }
 
-const movesIn = ({ waves }: Maintenance): number => waves.reduce((sum, { moves }) => sum + moves.length, 0);
-
-const isBetter = (a: Maintenance, b: Maintenance): boolean =>
-  (a.left.length - b.left.length || a.waves.length - b.waves.length || movesIn(a) - movesIn(b)) < 0;
+/** In waves. One wave is worth as much as moving an eighth of the VMs once more. */
+function costOf({ waves }: Maintenance, vms: number): number {
+  return waves.length + waves.reduce((sum, { moves }) => sum + moves.length, 0) / Math.max(20, vms / 8);
+}
 
 /**
  * Divides hosts into as few waves as it can, each of which can be emptied and patched at one time. VMs go to hosts
@@ -96,14 +118,19 @@ const isBetter = (a: Maintenance, b: Maintenance): boolean =>
 export function planMaintenance(snapshot: Snapshot, options: MaintenanceOptions = {}): Maintenance {
   validate("maintenance", snapshot, options);
   const attempt = (approach: Approach): Maintenance => planWaves(buildModel(snapshot, options), options, approach);
-  let best = attempt({ firstWave: Number.POSITIVE_INFINITY, isFullestFirst: false });
-  const largest = best.waves[0]?.hosts.length ?? 0;
-  if (options.atOnce === 1 || best.waves.length < 2 || snapshot.vms.length > MOST_UNITS_FOR_TRIALS) return best;
-  for (const firstWave of new Set([1, 0.85, 0.7, 0.5].map((share) => Math.ceil(share * largest)))) {
-    for (const isFullestFirst of firstWave === largest ? [true] : [false, true]) {
-      const other = attempt({ firstWave, isFullestFirst });
-      if (isBetter(other, best)) best = other;
-    }
-  }
-  return best;
+  const firstWave = Number.POSITIVE_INFINITY;
+  // One at a time, the hosts go in the order given.
+  if (options.atOnce === 1) return attempt({ firstWave, orders: [() => 0] });
+  const plain = attempt({ firstWave, orders: [fewestVms] });
+  if (plain.waves.length + plain.left.length < 2 || snapshot.vms.length > MOST_VMS_FOR_TRIALS) return plain;
+  const largest = plain.waves[0]?.hosts.length ?? 0;
+  const smaller = new Set([0.8, 0.6].map((share) => Math.ceil(share * largest)).filter((size) => size < largest));
+  const others = [
+    ...SECOND_MOVE_COSTS.map((secondMove) => ({ firstWave, orders: ORDERS_WHEN_TIGHT, secondMove })),
+    ...[...smaller].map((size) => ({ firstWave: size, orders: [fewestVms] })),
+  ];
+  const { length } = snapshot.vms;
+  const isBetter = (a: Maintenance, b: Maintenance): boolean =>
+    (a.left.length - b.left.length || costOf(a, length) - costOf(b, length)) < 0;
+  return others.map(attempt).reduce((best, other) => (isBetter(other, best) ? other : best), plain);
 }

@@ -1,6 +1,18 @@
 import type { Budget } from "./exact.js";
 import { Itinerary, type Trip } from "./itinerary.js";
-import { bulkOf, checkpoint, loadOf, type Model, type Node, put, RESOURCES, roomOf, type Unit } from "./model.js";
+import {
+  bulkOf,
+  checkpoint,
+  loadOf,
+  type Model,
+  type Node,
+  put,
+  RESOURCES,
+  ROUNDING,
+  roomOf,
+  shareOf,
+  type Unit,
+} from "./model.js";
 import { brokenFloor, duringOutage, isAnchored } from "./outage.js";
 import { rehouse } from "./rehouse.js";
 import { accepts, costOf, crowding } from "./rules.js";
@@ -70,6 +82,33 @@ function spareSecondMoves({ model, waiting }: Round, units: readonly Unit[]): vo
   }
 }
 
+/** CPUs beside full memory are of no use to later waves, so this trades VMs until hosts run short of both alike. */
+function unstrandRoom({ waiting }: Round, units: readonly Unit[]): void {
+  const lean = (node: Node, cpus = 0, memoryMiB = 0): number =>
+    (shareOf(node.cpus + cpus, node.capacity.cpus) - shareOf(node.memoryMiB + memoryMiB, node.capacity.memoryMiB)) ** 2;
+  const trade = (a: Unit, here: Node, b: Unit, there: Node): void => {
+    const [cpus, memoryMiB] = [b.cpus - a.cpus, b.memoryMiB - a.memoryMiB];
+    if (lean(here, cpus, memoryMiB) + lean(there, -cpus, -memoryMiB) >= lean(here) + lean(there) - ROUNDING) return;
+    const crowded = crowding(a, here) + crowding(b, there);
+    put(a, undefined);
+    put(b, undefined);
+    const costOfA = costOf(a, there);
+    put(a, there);
+    const isAllowed = costOfA + costOf(b, here) <= crowded;
+    put(a, isAllowed ? there : here);
+    put(b, isAllowed ? here : there);
+  };
+  for (let pass = 0; pass < 2 && units.length ** 2 < MOST_TRADES_TRIED; pass++) {
+    for (const a of units) {
+      for (const b of units) {
+        const isSameCost =
+          a.vms.length === b.vms.length || (a.node && b.node && waiting.has(a.node) === waiting.has(b.node));
+        if (a.node && b.node && a.node !== b.node && isSameCost) trade(a, a.node, b, b.node);
+      }
+    }
+  }
+}
+
 /** Puts the moves in an order in which each keeps every rule: a VM may have to wait for another to leave its rack. */
 function inSafeOrder(hosts: readonly Node[], targets: ReadonlyMap<Unit, Node>): Trip[] | undefined {
   const restore = checkpoint([...targets.keys()]);
@@ -85,15 +124,29 @@ function inSafeOrder(hosts: readonly Node[], targets: ReadonlyMap<Unit, Node>): 
   return plan.trips.length === targets.size ? plan.trips : undefined;
 }
 
+const targetsOf = (units: readonly Unit[]): Map<Unit, Node> =>
+  new Map(units.flatMap((unit) => (unit.node ? [[unit, unit.node] as const] : [])));
+
 /** The moves that empty these hosts at one time, or the reason why there are none. The model is left as it was. */
-export function planWave(round: Round, hosts: readonly Node[], { isFinal = false } = {}): Trip[] | string {
-  const targets = duringOutage(hosts, (homes) => {
-    const reason = findTargets(round, homes);
-    if (reason !== undefined) return reason;
-    const units = [...homes.keys()].filter((unit) => !round.stays(unit));
-    if (isFinal) spareSecondMoves(round, units);
-    return new Map(units.map((unit) => [unit, unit.node as Node]));
-  });
+export function planWave(round: Round, hosts: readonly Node[]): Trip[] | string {
+  const targets = duringOutage(
+    hosts,
+    (homes) => findTargets(round, homes) ?? targetsOf([...homes.keys()].filter((unit) => !round.stays(unit))),
+  );
   if (typeof targets === "string") return targets;
   return inSafeOrder(hosts, targets) ?? "its VMs cannot leave one by one without breaking a rule";
+}
+
+/** The same wave, with targets that leave the later waves less to move and more room. */
+export function polishWave(round: Round, hosts: readonly Node[], trips: Trip[]): Trip[] {
+  const units = trips.map(({ unit }) => unit);
+  const targets = duringOutage(hosts, (homes) => {
+    for (const [unit, home] of homes) if (round.stays(unit)) put(unit, home);
+    for (const { unit, to } of trips) put(unit, to);
+    spareSecondMoves(round, units);
+    unstrandRoom(round, units);
+    spareSecondMoves(round, units);
+    return targetsOf(units);
+  });
+  return inSafeOrder(hosts, targets) ?? trips;
 }
