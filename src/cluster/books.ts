@@ -24,6 +24,7 @@ const vmRecordSchema: z.ZodMiniType<VmRecord> = z.object({
 
 const fleetStateSchema: z.ZodMiniType<FleetState> = z.object({
   wholeOn: z.array(text),
+  keys: z.optional(z.array(text)),
   restart: z.optional(z.object({ selection: text, id: z.optional(text), generations: z.record(text, number) })),
 });
 
@@ -35,6 +36,9 @@ const reservationSchema: z.ZodMiniType<Reservation> = z.object({
   cpus: number,
   memoryMiB: number,
   hostDiskMiB: number,
+  nics: z.optional(
+    z.array(z.object({ network: text, vlan: z.optional(number), mac: z.optional(text), addresses: z.array(text) })),
+  ),
 });
 
 /** How far a maintenance run has come with one host. */

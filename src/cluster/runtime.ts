@@ -4,6 +4,7 @@ import { shared } from "../base/signals.js";
 import { linkSignals } from "../base/wait.js";
 import type { Driver } from "../drivers/driver.js";
 import type { Locks } from "../identity/locks/locks.js";
+import { describeSubnet, readPools } from "../identity/pools/definitions.js";
 import { openRegistry } from "../identity/registry.js";
 import type { Registry } from "../identity/registry-types.js";
 import type { Store } from "../identity/store.js";
@@ -41,12 +42,7 @@ export class Runtime {
     this.registry = opened.registry;
     this.locks = opened.locks;
     this.books = openBooks(this.store);
-    this.pools = new Map(
-      Object.keys(pools).flatMap((name) => {
-        const description = this.registry.describe(name);
-        return description ? [[name, description] as const] : [];
-      }),
-    );
+    this.pools = new Map([...readPools(pools).pools].map(([name, pool]) => [name, describeSubnet(pool)]));
   }
 
   driver(name: string): Driver {

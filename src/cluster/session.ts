@@ -139,7 +139,7 @@ export interface SessionScope {
   fleets: readonly string[];
   /** Takes no lock, and refuses every write. */
   readOnly?: boolean | undefined;
-  /** Whose addresses a read-only operation uses. By default, everyone's. */
+  /** Whose addresses the operation uses. By default, everyone's. */
   needsAddresses?: ((guest: Found) => boolean) | undefined;
   signal?: AbortSignal | undefined;
 }
@@ -153,7 +153,7 @@ export function withSession<T>(
   const fleets = [...new Set(scope.fleets)].sort();
   const lockFrom = async (held: HeldLock[], signal: AbortSignal): Promise<T> => {
     const next = fleets[held.length];
-    if (next === undefined) return work(new Session(runtime, signal, fleets, held));
+    if (next === undefined) return work(new Session(runtime, signal, fleets, held, scope.needsAddresses));
     const options = { signal, timeout: runtime.settings.lockTimeout };
     return runtime.registry.withLock(fleetLock(next), (lock) => lockFrom([...held, lock], lock.signal), options);
   };

@@ -22,7 +22,7 @@ const FORMAT_1_FIELDS: Record<Part, ReadonlySet<string>> = {
   rules: words("pin labels together spread spreadOver floor probed protect stopped"),
   nic: words("mac address pool claim applied"),
   disk: words("name keep storage"),
-  pending: words("action from to resume before"),
+  pending: words("action from to resume before size"),
   before: words("image nics digests"),
 };
 const FORMAT_1_ACTIONS = words("create update restart migrate revert delete");

@@ -37,6 +37,7 @@ const pending = z.looseObject({
   to: maybeText,
   resume: maybeFlag,
   before: z.optional(before),
+  size: z.optional(z.object({ cpus: z.number(), memoryMiB: z.number() })),
 });
 
 const mark = z.looseObject({

@@ -81,6 +81,8 @@ export interface PendingChange {
   resume?: boolean;
   /** What the mark said before the change, for a revert to return to. */
   before?: Pick<Mark, "image" | "nics" | "digests">;
+  /** The size before a change that shrinks the VM. Its host keeps that room for a revert. */
+  size?: { cpus: number; memoryMiB: number };
 }
 
 /** A mark that cannot be used, with whatever could still be read of whose it is. */

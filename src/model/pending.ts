@@ -62,13 +62,13 @@ export const firstMark = (mark: Mark, action: "create" | "update", host: string 
 export function beginChange(
   mark: Mark,
   action: "update" | "restart" | "delete",
-  { host, isSettled }: { host: string | null; isSettled: boolean },
+  { host, isSettled, size }: { host: string | null; isSettled: boolean; size?: PendingChange["size"] },
 ): Mark {
   const { image, nics, digests } = mark;
   const earlier = mark.pending?.action === "revert" ? undefined : mark.pending;
   // Once an earlier change has been confirmed, a revert can only return to its result.
   const isBaseline = action === "update" && (!earlier || isSettled);
-  const pending = { action, ...earlier, ...(isBaseline && { before: { image, nics, digests } }) };
+  const pending = { action, ...earlier, ...(isBaseline && { before: { image, nics, digests }, size }) };
   return { ...mark, heldOn: host ?? undefined, pending };
 }
 

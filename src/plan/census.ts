@@ -1,4 +1,5 @@
 import type { Silence } from "../drivers/observed.js";
+import { isPending } from "../model/pending.js";
 import {
   describeCopies,
   describeSilence,
@@ -7,9 +8,10 @@ import {
   isCopy,
   isMarked,
   judge,
+  type MarkedGuest,
   type Standing,
 } from "./standing.js";
-import { appendTo, type FleetBooks, type Guest, type Platform, type World } from "./world.js";
+import { appendTo, type FleetBooks, type Guest, type Platform, type VmRecord, type World } from "./world.js";
 
 /** Where each VM of one fleet stands. */
 export interface Census {
@@ -46,6 +48,40 @@ function silencesOn(platform: Platform, missing: ReadonlySet<string | null>, gon
   return [...silent.values()];
 }
 
+/**
+ * Whether a mark shows a write that the store does not know of, so that the store is not the only one, was restored
+ * from a backup or has lost a record. A change of the store's own runner that is under way or was cut off is no such.
+ */
+function isAheadOfStore(guest: MarkedGuest, record: VmRecord | undefined, storeId: string | undefined): boolean {
+  const { mark, phase } = guest;
+  if (isCopy(guest) || phase === "retained") return false;
+  return !record || (mark.generation > record.mark.generation && (mark.store !== storeId || !isPending(mark)));
+}
+
+/** A backup takes every fleet back, so another fleet's VM can show that the store is stale. */
+function isStaleForOthers(fleet: string, guests: readonly Guest[], world: World): boolean {
+  if (!world.otherRecords) return false;
+  const records = new Map(world.otherRecords.map((record) => [record.mark.uid, record]));
+  const inFlight = new Set(world.reservations.map(({ uid }) => uid));
+  return guests.filter(isMarked).some((guest) => {
+    const { uid, store, fleet: its } = guest.mark;
+    const isWitness = its !== fleet && store === world.storeId && guest.state === "running" && !inFlight.has(uid);
+    return isWitness && isAheadOfStore(guest, records.get(uid) ?? world.fleets.get(its)?.records.get(uid), store);
+  });
+}
+
+/** A key that the store lists without a record may be a VM on a silent host. */
+function addUnrecorded(census: Census, { state, records }: FleetBooks, world: World): void {
+  if (census.wholeOn.length === world.platforms.size) return;
+  const recorded = new Set([...records.values()].flatMap(({ keys }) => keys));
+  const silent = [...world.platforms.values()].flatMap((platform) => platform.silent);
+  const where = describeSilence(silent) || "not every host can be seen";
+  for (const key of state.keys ?? []) {
+    if (census.byKey.has(key) || recorded.has(key)) continue;
+    census.byKey.set(key, { status: "unknown", reason: `The store has no record of where it is, and ${where}.` });
+  }
+}
+
 function surveyPlatform(census: Census, platform: Platform, world: World, { state, records }: FleetBooks): void {
   const guests = platform.guests.filter(({ opaque, host }) => !(opaque && host !== null && world.gone.has(host)));
   const ours = guests.filter(isMarked).filter(({ mark }) => mark.fleet === census.fleet);
@@ -54,14 +90,8 @@ function surveyPlatform(census: Census, platform: Platform, world: World, { stat
   const unseen = recorded.filter(({ mark, id }) => evidenceOf(mark.uid, id).marked.length === 0);
   const silent = silencesOn(platform, new Set(unseen.map(({ host }) => host)), world.gone);
 
-  const hasForeignHand = ours.some(
-    (guest) =>
-      !isCopy(guest) &&
-      guest.phase !== "retained" &&
-      guest.mark.store !== world.storeId &&
-      guest.mark.generation > (records.get(guest.mark.uid)?.mark.generation ?? -1),
-  );
-  const isTrusted = state.wholeOn.includes(platform.name) && !hasForeignHand;
+  const isStale = ours.some((guest) => isAheadOfStore(guest, records.get(guest.mark.uid), world.storeId));
+  const isTrusted = state.wholeOn.includes(platform.name) && !isStale && !isStaleForOthers(census.fleet, guests, world);
   const liveKeys = new Set(ours.filter((guest) => !isCopy(guest)).map(({ mark }) => mark.key));
 
   for (const uid of new Set([...ours, ...recorded].map(({ mark }) => mark.uid))) {
@@ -142,6 +172,7 @@ export function takeCensus(fleet: string, world: World): Census {
     for (const key of keysOf(standing, markedKeys.get(uid) ?? [])) appendTo(candidates, key, standing);
   }
   for (const key of [...candidates.keys()].sort(byKeyOrder)) settleKey(census, key, candidates.get(key) ?? []);
+  addUnrecorded(census, books, world);
   return census;
 }
 

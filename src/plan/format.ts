@@ -1,4 +1,4 @@
-import type { Json } from "../base/json.js";
+import { isPlainObject, type Json } from "../base/json.js";
 import { type Colour, isTerminal, type Paint, painter } from "../base/paint.js";
 import { plural, printable } from "../base/text.js";
 import type { Change } from "../model/change.js";
@@ -30,6 +30,20 @@ function formatChange({ field, from, to }: Change): string {
   return `${printable(field)}: ${show(from)} → ${show(to)}`;
 }
 
+/** Nested settings as `cloudInit.user ops`. A create already names its pools and its pin. */
+function formatSettings({ action, sets = {} }: Step): string {
+  const flatten = ([field, value]: [string, Json]): string[] => {
+    if (isPlainObject(value)) return Object.entries(value).flatMap(([part, it]) => flatten([`${field}.${part}`, it]));
+    const text = Array.isArray(value) ? value.join(", ") : String(value);
+    return value === null ? [] : [printable(`${field} ${text || "none"}`)];
+  };
+  const shown = Object.entries(sets).filter(
+    ([field]) => action !== "create" || !/^(pools\.|placement\.host$)/.test(field),
+  );
+  const settings = shown.flatMap(flatten).join(" · ");
+  return settings && `sets: ${settings}`;
+}
+
 const INDENT = "    ";
 
 /** Breaks indented text at spaces. Nothing is cut, so a word that is too long overruns. */
@@ -58,7 +72,7 @@ function formatStep(step: Step, paint: Paint, width: number): string[] {
   const why = step.reason === null ? [] : wrapDetail(`why: ${printable(step.reason)}`, width);
   return [
     `${paint(colour, `${sign} ${step.action.padEnd(7)}`)} ${paint("bold", printable(name))}${printable(host)}${cost[step.downtime]}${loss}`,
-    ...details.filter(Boolean).flatMap((line) => wrapDetail(line, width)),
+    ...[...details, formatSettings(step)].filter(Boolean).flatMap((line) => wrapDetail(line, width)),
     ...why.map((line) => paint("dim", line)),
   ];
 }

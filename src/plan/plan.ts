@@ -1,3 +1,4 @@
+import type { Json } from "../base/json.js";
 import type { Change, Downtime, Impact } from "../model/change.js";
 import type { Loss } from "../model/loss.js";
 
@@ -20,6 +21,8 @@ export interface Step {
   /** Why that host, or why the step is needed. */
   reason: string | null;
   changes: Change[];
+  /** What else a create, adoption or change sets, by field. Secrets show as digests. */
+  sets?: Record<string, Json>;
   downtime: Downtime;
   /** The data that the step destroys. */
   loses: string[];

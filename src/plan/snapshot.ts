@@ -1,12 +1,13 @@
 import type { MarkRules } from "../model/mark.js";
 import type { PlacementHost, PlacementVm, Resources, Snapshot } from "../placement/types.js";
+import { roomOf, type Size } from "./holdings.js";
 import { isCopy, isMarked } from "./standing.js";
 import type { Guest, Platform, World } from "./world.js";
 
 // Placement takes only finite sizes.
 const NO_LIMIT_GIB = 1e9;
 
-export const resourcesOf = (size: { cpus: number; memoryMiB: number; hostDiskMiB: number }): Resources => ({
+export const resourcesOf = (size: Size): Resources => ({
   cpus: size.cpus,
   memoryMiB: size.memoryMiB,
   diskGiB: size.hostDiskMiB / 1024,
@@ -67,7 +68,7 @@ export function snapshotOf(platform: Platform, world: World): PlatformSnapshot {
     const entry: PlacementVm = {
       name: nameFor(guest.name),
       host: guest.host,
-      ...resourcesOf(isVm ? guest : { ...guest, cpus: 0, memoryMiB: 0 }),
+      ...resourcesOf(roomOf(guest)),
       ...(mark && constraintsOf(mark.fleet, mark.group, mark.rules)),
     };
     // A pin to a host that does not answer holds the VM where it is.

@@ -105,8 +105,11 @@ function doubtIdleCopy(guest: MarkedGuest, { record, silent }: Evidence): Standi
 }
 
 // A platform reuses numbers, but never a UUID or a MAC.
-function isSameMachine({ id, nics }: Guest, { mark }: VmRecord): boolean {
-  return /^[0-9a-f-]{36}$/i.test(id) || nics.some(({ mac }) => mark.nics.some((nic) => nic.mac === mac));
+export function isSameMachine({ id, nics }: Guest, mark: Mark): boolean {
+  return (
+    (/^[0-9a-f-]{36}$/i.test(id) && id === (mark.id ?? id)) ||
+    nics.some(({ mac }) => mark.nics.some((nic) => nic.mac === mac))
+  );
 }
 
 function explainAbsence({ marked, sameId, remnant, record, silent, gone }: Evidence): Standing {
@@ -119,7 +122,7 @@ function explainAbsence({ marked, sameId, remnant, record, silent, gone }: Evide
       const reason = `The mark of VM ${where} cannot be read now (${guest.reason ?? "no answer"}).`;
       return { status: "unknown", reason, isSettling: guest.phase === "busy" };
     }
-    if (!guest.mark && record && isSameMachine(guest, record)) {
+    if (!guest.mark && record && isSameMachine(guest, record.mark)) {
       const reason = `VM ${where} has lost its mark. Adopt it, take it back with cluster.resolve(), or disown it.`;
       return { status: "conflict", reason, copies: [guest], unmarked: guest };
     }

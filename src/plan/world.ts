@@ -1,6 +1,6 @@
 import type { Driver, DriverTraits } from "../drivers/driver.js";
 import type { Found, FoundHost, Silence } from "../drivers/observed.js";
-import type { Mark } from "../model/mark.js";
+import type { Mark, MarkAddress } from "../model/mark.js";
 
 /** A find, with the name of the driver that made it. */
 export interface Guest extends Found {
@@ -47,6 +47,8 @@ export interface VmRecord {
 export interface FleetState {
   /** The drivers on which the records were once checked against every host. */
   wholeOn: string[];
+  /** The keys that have a record or are about to get one, by which the loss of a record shows. */
+  keys?: string[];
   /**
    * A restart that has not finished. Each VM that is through is noted under its `id`. The first release gave no id,
    * and goes by `generations`: the one that each VM had at the start, by uid.
@@ -60,7 +62,7 @@ export interface FleetBooks {
   records: Map<string, VmRecord>;
 }
 
-/** Room, and an id, that a running operation is about to use. */
+/** Room, an id and declared addresses that a running operation is about to use. */
 export interface Reservation {
   uid: string;
   driver: string;
@@ -69,6 +71,7 @@ export interface Reservation {
   cpus: number;
   memoryMiB: number;
   hostDiskMiB: number;
+  nics?: { network: string; vlan?: number; mac?: string; addresses: string[] }[];
 }
 
 /** All that a planner decides from. */
@@ -76,6 +79,8 @@ export interface World {
   platforms: Map<string, Platform>;
   /** The fleets that the operation concerns. */
   fleets: Map<string, FleetBooks>;
+  /** The other fleets' records. They are read only while a host is silent. */
+  otherRecords?: VmRecord[];
   /** Absent until the store's first write. */
   storeId: string | undefined;
   cordons: ReadonlySet<string>;
@@ -87,8 +92,14 @@ export interface World {
 
 export const guestsOf = (world: World): Guest[] => [...world.platforms.values()].flatMap(({ guests }) => guests);
 
-export const claimsOf = ({ nics }: Pick<Mark, "nics">): Claim[] =>
-  nics.flatMap(({ pool, claim }) => (pool !== undefined && claim !== undefined ? [{ pool, key: claim }] : []));
+/** The address of each interface, and its IPv6 address if it has one. */
+export const addressesIn = ({ nics }: Pick<Mark, "nics">): MarkAddress[] =>
+  nics.flatMap((nic) => (nic.ipv6 ? [nic, nic.ipv6] : [nic]));
+
+export const claimsOf = (mark: Pick<Mark, "nics">): Claim[] =>
+  addressesIn(mark).flatMap(({ pool, claim }) =>
+    pool !== undefined && claim !== undefined ? [{ pool, key: claim }] : [],
+  );
 
 export const uniqueClaims = (claims: Claim[]): Claim[] => [
   ...new Map(claims.map((claim) => [`${claim.pool}\0${claim.key}`, claim])).values(),

@@ -5,6 +5,7 @@ import { isDearer } from "../../drivers/cost.js";
 import type { Wanted } from "../../drivers/driver.js";
 import { isDisruptive } from "../../model/change.js";
 import { firstMark, isPending, restingOn, stillPending } from "../../model/pending.js";
+import type { Allocated } from "../../plan/nics.js";
 import type { MarkedGuest } from "../../plan/standing.js";
 import { isAdoption, wantVm } from "../../plan/want.js";
 import type { ConvergeTask, Member } from "../../plan/work.js";
@@ -14,6 +15,7 @@ import { decide, fresh } from "../observe/members.js";
 import { toVm } from "../observe/views.js";
 import type { Session } from "../session.js";
 import { adopt } from "./adopt.js";
+import { claimAddresses } from "./claims.js";
 import { proposeIds } from "./reserve.js";
 import { confirmChange, revertChange } from "./settle.js";
 import {
@@ -34,7 +36,7 @@ const ADDRESS_INTERVAL_MS = 1000;
 export class Converge implements Handler {
   private readonly session: Session;
   private readonly member: Member;
-  private readonly allocated: (string | undefined)[] = [];
+  private allocated: Allocated | undefined;
   /** Dropped whenever a value that it rests on changes. */
   private wanted: Wanted | undefined;
 
@@ -55,12 +57,13 @@ export class Converge implements Handler {
   async prepare(): Promise<void> {
     const { recipe, quiet } = this.task;
     await this.recordIntent();
-    await this.claimAddresses();
+    this.allocated = await claimAddresses(this.executing, this.task);
+    this.wanted = undefined;
     const { have } = recipe;
     if (have && isAdoption(recipe)) {
       const { mark } = this.want();
       await adopt(this.session, this.member, have, quiet ? mark : firstMark(mark, "update", have.host));
-    } else if (have && !quiet) await markPending(this.executing, this.member, "update");
+    } else if (have && !quiet) await markPending(this.executing, this.member, "update", recipe.resolution);
   }
 
   private async recordIntent(): Promise<void> {
@@ -74,23 +77,6 @@ export class Converge implements Handler {
         ? recordOf(guest, guest.mark)
         : { name: vm.name, driver, id, host, created: false, cpus, memoryMiB, mark };
     await saveRecord(this.session, this.member, { ...known, keys, claims });
-  }
-
-  private async claimAddresses(): Promise<void> {
-    const { runtime, signal, assertActive } = this.session;
-    const { previous, have } = this.task.recipe;
-    for (const [index, { pool, claim, address }] of this.want().mark.nics.entries()) {
-      const isHeld =
-        have?.mark !== undefined && previous?.nics.some((nic) => nic.claim === claim && nic.address === address);
-      if (pool === undefined || claim === undefined || isHeld || !runtime.pools.has(pool)) continue;
-      assertActive();
-      if (address !== undefined) await runtime.registry.reserve(pool, claim, address, { signal });
-      else {
-        const avoid = this.executing.usedAddresses;
-        this.allocated[index] = await runtime.registry.allocate(pool, claim, { avoid, signal });
-        this.wanted = undefined;
-      }
-    }
   }
 
   async change(room: ChangeContext): Promise<void> {

@@ -1,6 +1,9 @@
 import { DroverError } from "../../base/errors.js";
+import type { DesiredVm } from "../../model/desired.js";
+import { Holdings, roomOf } from "../../plan/holdings.js";
+import { markNicsOf } from "../../plan/nics.js";
 import type { ConvergeTask, Task } from "../../plan/work.js";
-import { appendTo, type Reservation } from "../../plan/world.js";
+import { addressesIn, appendTo, type Reservation, type World } from "../../plan/world.js";
 import type { Session } from "../session.js";
 import type { Executing } from "./writes.js";
 
@@ -31,17 +34,14 @@ export async function proposeIds({ session, usedIds }: Executing, driver: string
 }
 
 /** Gives each new VM its id: the recorded one while that is free, so that a late create cannot make a second VM. */
-export async function assignIds(
-  executing: Executing,
-  tasks: readonly Task[],
-  taken: ReadonlyMap<string, ReadonlySet<string>>,
-): Promise<void> {
+async function assignIds(executing: Executing, tasks: readonly Task[], holdings: Holdings): Promise<void> {
   const waiting = new Map<string, ConvergeTask[]>();
   for (const task of tasks) {
     if (task.kind !== "converge" || task.recipe.have) continue;
     const { driver, record } = task.member;
     const picksIds = executing.session.runtime.driver(driver).proposeIds !== undefined;
-    if (picksIds && record?.id !== undefined && !taken.get(driver)?.has(record.id)) task.recipe.id ??= record.id;
+    if (picksIds && record?.id !== undefined && !holdings.idHolder(driver, record.id, task.member))
+      task.recipe.id ??= record.id;
     if (task.recipe.id !== undefined) executing.usedIds.get(driver)?.add(task.recipe.id);
     else if (picksIds) appendTo(waiting, driver, task);
   }
@@ -55,31 +55,33 @@ export async function assignIds(
   }
 }
 
-function reservationOf(task: Task): Reservation[] {
-  const { uid, driver, guest } = task.member;
-  const size =
-    task.kind === "converge" && !task.quiet
-      ? task.recipe.resolution
-      : task.kind === "migrate" && task.to
-        ? guest
-        : undefined;
-  if (!size) return [];
-  const { cpus, memoryMiB, hostDiskMiB } = size;
-  return [
-    {
-      uid,
-      driver,
-      host: task.step.host,
-      id: task.kind === "converge" ? task.recipe.id : undefined,
-      cpus,
-      memoryMiB,
-      hostDiskMiB,
-    },
-  ];
+function declaredNics({ networks = [] }: DesiredVm): Reservation["nics"] {
+  const nics = networks
+    .map(({ network, vlan, mac, address, ipv6 }) => ({
+      network,
+      vlan,
+      mac,
+      addresses: [address ?? [], ipv6?.address ?? []].flat(),
+    }))
+    .filter(({ mac, addresses }) => mac !== undefined || addresses.length > 0);
+  return nics.length > 0 ? nics : undefined;
 }
 
-/** Tells other runners of the room and ids that the tasks will use. With no tasks, it withdraws that. */
-export async function reserve(session: Session, tasks: readonly Task[]): Promise<void> {
+function reservationOf(task: Task): Reservation[] {
+  const { uid, driver, guest } = task.member;
+  const { host } = task.step;
+  if (task.kind === "migrate") return guest && task.to ? [{ uid, driver, host, ...roomOf(guest) }] : [];
+  if (task.kind !== "converge") return [];
+  const { vm, id, resolution, have } = task.recipe;
+  const { cpus, memoryMiB, hostDiskMiB } = resolution;
+  // A VM that shrinks may yet be reverted.
+  const size = { cpus: Math.max(cpus, have?.cpus ?? 0), memoryMiB: Math.max(memoryMiB, have?.memoryMiB ?? 0) };
+  // Until an adopted VM has its mark, others would count its room twice.
+  const isCounted = task.quiet && !have?.mark;
+  return [{ uid, driver, host: isCounted ? null : host, id, ...size, hostDiskMiB, nics: declaredNics(vm) }];
+}
+
+async function storeReservations(session: Session, tasks: readonly Task[]): Promise<void> {
   for (const fleet of session.fleets) {
     const held = tasks.filter(({ member }) => member.fleet === fleet).flatMap(reservationOf);
     const change = (): Reservation[] | undefined => {
@@ -89,3 +91,25 @@ export async function reserve(session: Session, tasks: readonly Task[]): Promise
     await session.runtime.books.reservations.update(fleet, change, { signal: session.signal });
   }
 }
+
+/** Gives the tasks their ids, and tells other runners of the room, ids and declared addresses that they will use. */
+export async function reserveFor(
+  session: Session,
+  storeId: string,
+  world: World,
+  tasks: readonly Task[],
+): Promise<Executing> {
+  const recipes = tasks.flatMap((task) => (task.kind === "converge" ? [task.recipe] : []));
+  const holdings = recipes[0]?.holdings ?? new Holdings(world);
+  const usedAddresses = recipes.length > 0 ? holdings.addresses() : new Set<string>();
+  for (const recipe of recipes) {
+    for (const { address } of addressesIn({ nics: markNicsOf(recipe) })) if (address) usedAddresses.add(address);
+  }
+  const usedIds = new Map([...world.platforms.keys()].map((driver) => [driver, holdings.ids(driver)]));
+  const executing = { session, storeId, usedAddresses, usedIds };
+  await assignIds(executing, tasks, holdings);
+  await storeReservations(session, tasks);
+  return executing;
+}
+
+export const withdrawReservations = (session: Session): Promise<void> => storeReservations(session, []);

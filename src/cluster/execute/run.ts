@@ -1,18 +1,16 @@
 import { mapLimited } from "../../base/concurrency.js";
 import { abortError, DroverError, isDroverError, messageOf } from "../../base/errors.js";
 import { isPending, restingOn } from "../../model/pending.js";
-import { addressesOf } from "../../plan/apply/check.js";
 import { tasksOf, type Work, type WorkNode } from "../../plan/graph.js";
 import { type Consent, guard } from "../../plan/guard.js";
-import { guestsOf } from "../../plan/world.js";
 import type { Survey } from "../observe/world.js";
 import type { Result } from "../result.js";
 import type { Session } from "../session.js";
 import { runGraph } from "./graph.js";
 import { Progress } from "./progress.js";
-import { assignIds, reserve, whilePlacing } from "./reserve.js";
+import { reserveFor, whilePlacing, withdrawReservations } from "./reserve.js";
 import { runGroupRollout } from "./rollout.js";
-import { syncStore } from "./sync.js";
+import { noteKeys, syncStore } from "./sync.js";
 import { type Executing, recordSettled, updateMark } from "./writes.js";
 
 const REFRESHES_AT_ONCE = 8;
@@ -45,29 +43,8 @@ interface Execution {
 async function begin(session: Session, proposal: Proposal): Promise<Execution> {
   const { seen, work } = proposal;
   await proposal.begin?.();
-  const { world } = seen;
-  const tasks = tasksOf(work);
-  const { storeId, warnings } = await syncStore(session, seen, work.members);
-  const taken = new Map(
-    [...world.platforms].map(([name, { guests }]) => {
-      const reserved = world.reservations.flatMap(({ driver, id }) =>
-        driver === name && id !== undefined ? [id] : [],
-      );
-      return [name, new Set([...guests.filter(({ phase }) => phase !== "remnant").map(({ id }) => id), ...reserved])];
-    }),
-  );
-  const usedIds = new Map([...taken].map(([name, ids]) => [name, new Set(ids)]));
-  for (const { records } of world.fleets.values()) {
-    for (const { driver, id } of records.values()) if (id !== undefined) usedIds.get(driver)?.add(id);
-  }
-  const declared = tasks.flatMap((task) => (task.kind === "converge" ? (task.recipe.vm.networks ?? []) : []));
-  const usedAddresses = new Set(
-    [...guestsOf(world).flatMap(addressesOf), ...declared].flatMap(({ address }) => address ?? []),
-  );
-
-  const executing = { session, storeId, usedAddresses, usedIds };
-  await assignIds(executing, tasks, taken);
-  await reserve(session, tasks);
+  const { storeId, warnings } = await syncStore(session, seen, work);
+  const executing = await reserveFor(session, storeId, seen.world, tasksOf(work));
   const progress = new Progress(work, session.runtime.events);
   progress.warnings.push(...warnings);
   session.runtime.events.emit("plan", work.plan);
@@ -134,8 +111,9 @@ export async function perform(
   const perDriver = (name: string): number => session.runtime.driver(name).traits.concurrency;
   await runGraph(work.nodes, { perHost: movesPerHost, perDriver }, (node) => runNode(execution, node));
   await refreshMarks(execution);
-  // A reservation that is left behind lapses with the fleet's lock.
-  await reserve(session, []).catch(() => {});
+  // A reservation that is left behind lapses with the fleet's lock, and the next run lists the keys again.
+  await withdrawReservations(session).catch(() => {});
+  await noteKeys(session, tasksOf(work), work.members).catch(() => {});
   progress.warnings.push(...session.warnings);
   session.warnings.clear();
   return progress.conclude();

@@ -2,13 +2,15 @@ import { randomUUID } from "node:crypto";
 import { mapLimited } from "../../base/concurrency.js";
 import { isDroverError } from "../../base/errors.js";
 import { sameJson } from "../../base/json.js";
+import { isPending } from "../../model/pending.js";
 import type { Census } from "../../plan/census.js";
-import { isCopy, isMarked, type MarkedGuest } from "../../plan/standing.js";
-import type { Member } from "../../plan/work.js";
-import { guestsOf, recordOf } from "../../plan/world.js";
+import { tasksOf, type Work } from "../../plan/graph.js";
+import { isCopy, isMarked, type MarkedGuest, type Standing } from "../../plan/standing.js";
+import { type Member, memberOf, type Task } from "../../plan/work.js";
+import { addressesIn, type Claim, claimsOf, type FleetState, guestsOf, recordOf } from "../../plan/world.js";
 import type { Survey } from "../observe/world.js";
 import type { Session } from "../session.js";
-import { saveRecord } from "./writes.js";
+import { release, saveRecord } from "./writes.js";
 
 const STORE_WRITES_AT_ONCE = 32;
 
@@ -16,7 +18,11 @@ const STORE_WRITES_AT_ONCE = 32;
  * Enters the values that marks hold and the pools lack. Those of every fleet that another store's runner wrote are
  * missing after the loss of a store, and one of our own if a runner freed it as it woke from a pause past its lease.
  */
-async function restoreClaims(session: Session, { world, censuses }: Survey, storeId: string): Promise<string[]> {
+async function restoreClaims(
+  session: Session,
+  { world, censuses }: Survey,
+  storeId: string | undefined,
+): Promise<string[]> {
   const { runtime, signal } = session;
   const foreign = guestsOf(world)
     .filter(isMarked)
@@ -31,7 +37,7 @@ async function restoreClaims(session: Session, { world, censuses }: Survey, stor
   const warnings: string[] = [];
   for (const pool of runtime.pools.keys()) {
     const held = holders.flatMap(({ name, mark }) =>
-      mark.nics.flatMap((nic) => (nic.pool === pool ? [{ name, ...nic }] : [])),
+      addressesIn(mark).flatMap((nic) => (nic.pool === pool ? [{ name, ...nic }] : [])),
     );
     const known = new Set(held.length > 0 ? (await runtime.registry.list(pool, { signal })).map(({ key }) => key) : []);
     await mapLimited(held, STORE_WRITES_AT_ONCE, async ({ name, claim, address }) => {
@@ -46,52 +52,116 @@ async function restoreClaims(session: Session, { world, censuses }: Survey, stor
   return warnings;
 }
 
-async function syncFleet(session: Session, census: Census, members: ReadonlyMap<string, Member>): Promise<void> {
-  const { books } = session.runtime;
-  const setWhole = (drivers: string[]): Promise<unknown> =>
-    books.fleets.update(
-      census.fleet,
-      (state) => {
-        session.assertActive();
-        return state || drivers.length > 0 ? { ...state, wholeOn: [...new Set(drivers)].sort() } : undefined;
-      },
-      { signal: session.signal },
-    );
-  // Trust that another store's hand has broken is withdrawn before the records hide that hand.
+type Present = Extract<Standing, { status: "present" }>;
+
+/** Frees what was taken for a change that failed and was then withdrawn, and gives the claims that are left. */
+async function releaseWithdrawn(session: Session, { guest, record }: Present): Promise<Claim[]> {
+  const { registry, pools } = session.runtime;
+  if (isPending(guest.mark) || guest.phase !== "settled") return record?.claims ?? [];
+  const held = claimsOf(guest.mark);
+  const left: Claim[] = [];
+  for (const claim of record?.claims ?? []) {
+    if (!pools.has(claim.pool) || held.some((it) => sameJson(it, claim))) continue;
+    const value = await registry.lookup(claim.pool, claim.key, { signal: session.signal });
+    if (guest.nics.some(({ addresses }) => value !== undefined && addresses.includes(value))) left.push(claim);
+    else await release(session, [claim]);
+  }
+  return left;
+}
+
+function updateState(
+  session: Session,
+  fleet: string,
+  change: (state: FleetState) => Partial<FleetState>,
+): Promise<unknown> {
+  const next = (state: FleetState | undefined): FleetState | undefined => {
+    session.assertActive();
+    const { keys = [], ...rest } = { wholeOn: [], ...state, ...change(state ?? { wholeOn: [] }) };
+    const hasKeys = keys.length > 0;
+    return state || hasKeys || rest.wholeOn.length > 0
+      ? { ...rest, keys: hasKeys ? [...new Set(keys)].sort() : undefined }
+      : undefined;
+  };
+  return session.runtime.books.fleets.update(fleet, next, { signal: session.signal });
+}
+
+/** Brings the fleets' lists of keys up to date after `tasks`, which may have made or dropped records. */
+export async function noteKeys(
+  session: Session,
+  tasks: readonly Pick<Task, "member">[],
+  members: readonly Member[],
+): Promise<void> {
+  for (const fleet of new Set(tasks.map(({ member }) => member.fleet))) {
+    const touched = new Set(tasks.flatMap(({ member }) => (member.fleet === fleet ? [member.key] : [])));
+    const recorded = members.flatMap((member) => (member.fleet === fleet ? (member.record?.keys ?? []) : []));
+    await updateState(session, fleet, ({ keys = [] }) => ({
+      keys: [...keys.filter((key) => !touched.has(key)), ...recorded],
+    }));
+  }
+}
+
+async function syncFleet(
+  session: Session,
+  census: Census,
+  members: ReadonlyMap<string, Member>,
+  tasks: readonly Task[],
+): Promise<void> {
+  const busy = new Set(tasks.map(({ member }) => member.uid));
+  const known = [...census.byKey].flatMap(([key, { status, record }]) =>
+    status !== "retained" || record ? [key] : [],
+  );
+  // While a host is silent, new VMs go to others, and a key that was listed and never begun would only be in the way.
+  const isWhole = census.wholeOn.length === session.runtime.drivers.size;
+  const coming = tasks.flatMap(({ member }) => (isWhole && member.fleet === census.fleet ? [member.key] : []));
+  const setWhole = (drivers: string[], keys?: string[]): Promise<unknown> =>
+    updateState(session, census.fleet, () => ({ wholeOn: [...new Set(drivers)].sort(), ...(keys && { keys }) }));
+  // Trust that a mark has shown to be misplaced is withdrawn before the records hide that.
   await setWhole(census.trustedOn);
   await mapLimited([...census.byUid], STORE_WRITES_AT_ONCE, async ([uid, standing]) => {
     if (standing.status !== "present") return;
     const { guest, record } = standing;
-    const next = recordOf(guest, guest.mark, record?.claims);
-    const member = members.get(uid) ?? {
-      fleet: census.fleet,
-      key: guest.mark.key,
-      uid,
-      driver: guest.driver,
+    const next = recordOf(
       guest,
-      record,
-    };
-    if (!sameJson(record, next)) await saveRecord(session, member, next);
+      guest.mark,
+      busy.has(uid) ? record?.claims : await releaseWithdrawn(session, standing),
+    );
+    if (!sameJson(record, next)) await saveRecord(session, members.get(uid) ?? memberOf(guest, record), next);
   });
   const isAllRecorded = [...census.byUid.values()].every(
     ({ status, record }) => record || status === "present" || status === "retained",
   );
-  await setWhole([...census.trustedOn, ...(isAllRecorded ? census.wholeOn : [])]);
+  await setWhole([...census.trustedOn, ...(isAllRecorded ? census.wholeOn : [])], [...known, ...coming]);
+}
+
+/** Whether the store has lost the record of a VM that its own runner made, as it does when a backup is restored. */
+function hasLostRecords({ world, censuses }: Survey): boolean {
+  const isLost = (it: Standing): boolean =>
+    it.status === "present" && !it.record && it.guest.state === "running" && it.guest.mark.store === world.storeId;
+  return [...censuses.values()].some(({ byUid }) => [...byUid.values()].some(isLost));
+}
+
+/** No other fleet's records are trusted either, until they have been checked against every host. */
+async function distrustOthers(session: Session): Promise<void> {
+  for (const fleet of (await session.runtime.books.fleets.list({ signal: session.signal })).keys()) {
+    if (!session.fleets.includes(fleet)) await updateState(session, fleet, () => ({ wholeOn: [] }));
+  }
 }
 
 /** Brings the store in line with the marks, which are the truth. It rebuilds a store that was lost. */
 export async function syncStore(
   session: Session,
   seen: Survey,
-  members: readonly Member[],
+  work: Pick<Work, "members" | "nodes"> = { members: [], nodes: [] },
 ): Promise<{ storeId: string; warnings: string[] }> {
   const { world, censuses } = seen;
   session.assertActive();
   const storeId =
     world.storeId ??
     (await session.runtime.books.values.update("store-id", (id) => id ?? randomUUID(), { signal: session.signal }));
-  const warnings = await restoreClaims(session, seen, storeId);
-  const byUid = new Map(members.map((member) => [member.uid, member]));
-  for (const census of censuses.values()) await syncFleet(session, census, byUid);
+  const isStale = hasLostRecords(seen);
+  if (isStale) await distrustOthers(session);
+  const warnings = await restoreClaims(session, seen, isStale ? undefined : storeId);
+  const byUid = new Map(work.members.map((member) => [member.uid, member]));
+  for (const census of censuses.values()) await syncFleet(session, census, byUid, tasksOf(work));
   return { storeId, warnings };
 }

@@ -3,7 +3,7 @@ import { sameJson } from "../../base/json.js";
 import { retry } from "../../base/retry.js";
 import type { Driver, DriverContext } from "../../drivers/driver.js";
 import type { Found } from "../../drivers/observed.js";
-import type { Mark } from "../../model/mark.js";
+import type { Mark, PendingChange } from "../../model/mark.js";
 import { beginChange, isPending } from "../../model/pending.js";
 import type { MarkedGuest } from "../../plan/standing.js";
 import type { Member } from "../../plan/work.js";
@@ -84,10 +84,12 @@ export function markPending(
   executing: Executing,
   member: Member,
   action: "update" | "restart" | "delete",
+  next?: PendingChange["size"],
 ): Promise<Guest> {
-  return updateMark(executing, member, ({ mark, host, phase }) => {
+  return updateMark(executing, member, ({ mark, host, phase, cpus, memoryMiB }) => {
     if (phase === "unconfirmed") return undefined;
-    const noted = beginChange(mark, action, { host, isSettled: phase === "settled" });
+    const size = next && (next.cpus < cpus || next.memoryMiB < memoryMiB) ? { cpus, memoryMiB } : undefined;
+    const noted = beginChange(mark, action, { host, isSettled: phase === "settled", size });
     return sameJson(noted, mark) ? undefined : noted;
   });
 }

@@ -13,7 +13,11 @@ export function toVm(member: Member, fallback?: Partial<Vm>): Vm {
   const mark = guest?.mark ?? record?.mark;
   const nics = Array.from({ length: guest?.nics.length ?? mark?.nics.length ?? 0 }, (_, index) => ({
     mac: guest?.nics[index]?.mac ?? mark?.nics[index]?.mac ?? "",
-    addresses: [mark?.nics[index]?.address ?? [], guest?.nics[index]?.addresses ?? []].flat(),
+    addresses: [
+      mark?.nics[index]?.address ?? [],
+      mark?.nics[index]?.ipv6?.address ?? [],
+      guest?.nics[index]?.addresses ?? [],
+    ].flat(),
   }));
   const addresses = [...new Set(nics.flatMap((nic) => nic.addresses))];
   const known = guest ?? record;

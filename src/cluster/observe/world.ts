@@ -1,7 +1,7 @@
-import { isDroverError, throwIfAborted } from "../../base/errors.js";
+import { isDroverError, messageOf, throwIfAborted } from "../../base/errors.js";
 import type { Inventory, Sighting, VmRef } from "../../drivers/observed.js";
 import { type Census, takeCensus } from "../../plan/census.js";
-import type { FleetBooks, Platform, Reservation, World } from "../../plan/world.js";
+import type { FleetBooks, Platform, Reservation, VmRecord, World } from "../../plan/world.js";
 import { guestOf } from "../../plan/world.js";
 import { fleetLock, type Session } from "../session.js";
 
@@ -49,6 +49,19 @@ async function readFleetBooks({ runtime: { books }, signal }: Session, fleet: st
     books.vms(fleet).list({ signal }),
   ]);
   return [fleet, { state, records }];
+}
+
+/** What other fleets may have on a silent host. A record that cannot be read is that fleet's trouble, not this one's. */
+async function readOtherRecords({ runtime, signal, fleets, warnings }: Session): Promise<VmRecord[] | undefined> {
+  try {
+    return [...(await runtime.books.vms().list({ signal })).values()].filter(
+      ({ mark }) => !fleets.includes(mark.fleet),
+    );
+  } catch (error) {
+    if (!isDroverError(error, "damaged-data") && !isDroverError(error, "newer-format")) throw error;
+    warnings.add(`The addresses of other fleets' VMs on silent hosts cannot be checked. ${messageOf(error)}`);
+    return undefined;
+  }
 }
 
 /** A reservation lapses with the lock of the runner that made it. */
@@ -154,7 +167,10 @@ export async function survey(session: Session, isExpected: (census: Census) => b
       seen = count(world);
     }
     const shouldWait = !session.isReadOnly && (isSettling(seen) || unexplainedStubs(seen));
-    if (!shouldWait || clock.now() >= deadline) return seen;
+    if (!shouldWait || clock.now() >= deadline) {
+      if ([...seen.censuses.values()].every(({ wholeOn }) => wholeOn.length === world.platforms.size)) return seen;
+      return count({ ...world, otherRecords: await readOtherRecords(session) });
+    }
     await clock.sleep(SETTLING_INTERVAL_MS, session.signal);
   }
 }

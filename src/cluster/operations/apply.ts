@@ -1,6 +1,7 @@
 import * as z from "zod/mini";
 import type { CallOptions } from "../../base/call.js";
 import type { Found } from "../../drivers/observed.js";
+import type { DesiredFleet, DesiredIpv6 } from "../../model/desired.js";
 import type { Fleet } from "../../model/fleet.js";
 import type { ApplyWork } from "../../plan/apply/apply.js";
 import { assertLossAllowed } from "../../plan/guard.js";
@@ -38,12 +39,27 @@ export interface ApplyOptions extends PlanOptions {
 
 const planShape = { ...ownerShape, allowDataLoss: z.optional(allowDataLossSchema) };
 
+/**
+ * Whose addresses are worth asking a guest for. Marks hold those that Drover gave out. The others matter for an adoption,
+ * for a declared address, and for an apply that draws on a pool or reports its own VMs.
+ */
+function addressesToSee({ name, groups }: DesiredFleet, isApply: boolean): (guest: Found) => boolean {
+  const vms = groups.flatMap(({ members }) => members);
+  const mayClash = (it: DesiredIpv6 | undefined): boolean =>
+    (it?.address ?? (isApply ? it?.pool : undefined)) !== undefined;
+  const needsOthers = vms.some(
+    ({ adopt, networks }) => adopt || networks?.some((nic) => mayClash(nic) || mayClash(nic.ipv6)),
+  );
+  return ({ mark, nics }) => {
+    if (!isApply) return needsOthers && !mark;
+    return mark?.fleet === name || (needsOthers && nics.some((_, index) => mark?.nics[index]?.address === undefined));
+  };
+}
+
 export async function plan(runtime: Runtime, fleet: Fleet, options: PlanOptions = {}): Promise<Plan> {
   checkOptions("plan", options, planShape);
   const declared = declare(fleet);
-  // Marks hold the addresses that Drover gave out, so a plan asks only for those of a VM that it may adopt.
-  const adopts = declared.fleet.groups.some(({ members }) => members.some(({ adopt }) => adopt));
-  const needsAddresses = ({ mark }: Found): boolean => adopts && !mark;
+  const needsAddresses = addressesToSee(declared.fleet, false);
   const scope = { fleets: [declared.fleet.name], readOnly: true, needsAddresses, signal: options.signal };
   return withSession(runtime, scope, async (session) => {
     const { work } = await planFleet(session, declared, { owner: claimantOf(options) });
@@ -62,8 +78,9 @@ export async function apply(runtime: Runtime, fleet: Fleet, options: ApplyOption
   const reviewed = options.plan === undefined ? undefined : readPlan(options.plan);
   const declared = declare(fleet);
   const { name } = declared.fleet;
+  const needsAddresses = addressesToSee(declared.fleet, true);
   // A fleet with faults is still planned, to find the rest of them, but takes no lock.
-  const scope = { fleets: [name], readOnly: declared.problems.length > 0, signal: options.signal };
+  const scope = { fleets: [name], readOnly: declared.problems.length > 0, needsAddresses, signal: options.signal };
   return withSession(runtime, scope, (session) =>
     perform(session, async () => {
       const { seen, work } = await planFleet(session, declared, { owner: claimantOf(options), reviewed });

@@ -9,7 +9,7 @@ import type { Census } from "../../plan/census.js";
 import { describeCopies, isCopy, isMarked, type Standing } from "../../plan/standing.js";
 import { type Member, memberOf, recordedMember } from "../../plan/work.js";
 import { type Guest, recordOf } from "../../plan/world.js";
-import { syncStore } from "../execute/sync.js";
+import { noteKeys, syncStore } from "../execute/sync.js";
 import { saveRecord, writeVm } from "../execute/writes.js";
 import { toVm } from "../observe/views.js";
 import { survey } from "../observe/world.js";
@@ -42,7 +42,7 @@ function withKey<T>(
         `The fleet "${fleet}" has no VM "${key}". ${suggest(key, [...byKey.keys()])}`,
         { vm: key },
       );
-    return work(session, standing, (await syncStore(session, seen, [])).storeId);
+    return work(session, standing, (await syncStore(session, seen)).storeId);
   });
 }
 
@@ -83,6 +83,7 @@ export async function disown(runtime: Runtime, fleet: string, key: string, optio
     await runtime.books.disowned.update(`${guest.driver}/${guest.id}`, () => last, { signal: session.signal });
     if (guest.mark) await unmark(session, member, guest);
     await saveRecord(session, member, undefined);
+    await noteKeys(session, [{ member }], []);
     return vm;
   });
 }

@@ -13,6 +13,7 @@ import { Findings } from "../../plan/apply/findings.js";
 import { matchFleet, type Subject } from "../../plan/apply/match.js";
 import type { Census } from "../../plan/census.js";
 import { tasksOf } from "../../plan/graph.js";
+import { Holdings } from "../../plan/holdings.js";
 import type { Plan } from "../../plan/plan.js";
 import { openClaims, wantVm } from "../../plan/want.js";
 import type { Task } from "../../plan/work.js";
@@ -139,9 +140,10 @@ export async function planFleet(
     const census = seen.censuses.get(fleet.name) as Census;
     const disowned = vms.some(({ adopt }) => adopt) ? await runtime.books.disowned.list({ signal }) : new Map();
     const matching = matchFleet({ fleet, census, world, disowned, mintUid: randomUUID }, findings);
-    checkSubjects(matching.subjects, world, runtime.pools, findings);
+    const holdings = new Holdings(world);
+    const subjects = checkSubjects(matching.subjects, { world, pools: runtime.pools, holdings }, findings);
     const candidates = (
-      await mapLimited(matching.subjects, READS_AT_ONCE, (it) => resolveSubject(session, it, findings))
+      await mapLimited(subjects, READS_AT_ONCE, (it) => resolveSubject(session, it, findings))
     ).flat();
 
     const { placement } = runtime.settings;
@@ -159,6 +161,7 @@ export async function planFleet(
       removals,
       findings,
       pools: runtime.pools,
+      holdings,
       placement: { ...placement, after },
       owner,
       reviewed,

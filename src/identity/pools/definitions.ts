@@ -11,6 +11,8 @@ import type { IpamPool, PoolDescription } from "./types.js";
 export interface Space {
   notation: Notation;
   spans: Span[];
+  /** Of a subnet, every address. */
+  whole?: Span;
 }
 
 /** A pool whose configuration has been checked. */
@@ -31,6 +33,14 @@ const texts = (): z.ZodMiniOptional<z.ZodMiniType<string[]>> => z.optional(z.arr
 
 const containedIn = (space: Space | undefined) => (value: string) =>
   space !== undefined && includes(space.spans, space.notation.parse(String(value)));
+
+/** A pool's description, and whether an address is in its `cidr`, whatever the range and exclusions say. */
+export function describeSubnet({
+  description,
+  space,
+}: Definition): PoolDescription & { isInSubnet?(address: string): boolean } {
+  return space?.whole ? { ...description, isInSubnet: containedIn({ ...space, spans: [space.whole] }) } : description;
+}
 
 function define(kind: PoolDescription["kind"], space: Space, settings = {}): Definition {
   return {

@@ -18,6 +18,8 @@ export interface Subnet {
   notation: Notation;
   /** The addresses that may be handed out. */
   spans: Span[];
+  /** Every address of the `cidr`. */
+  whole: Span;
   settings: { prefixLength: number; gateway?: string; dns?: string[] };
 }
 
@@ -84,5 +86,5 @@ export function readSubnet(pool: SubnetPool, report: Report): Subnet | undefined
     ...(gateway !== undefined && { gateway: notation.format(gateway) }),
     ...(pool.dns && { dns: [...pool.dns] }),
   };
-  return { notation, spans: subtract(hostAddresses(block), holes), settings };
+  return { notation, spans: subtract(hostAddresses(block), holes), whole, settings };
 }

@@ -1,4 +1,3 @@
-import { sameJson } from "../../base/json.js";
 import type { DesiredFleet, DesiredGroup } from "../../model/desired.js";
 import type { Claimant } from "../../model/owners.js";
 import { isCreating } from "../../model/pending.js";
@@ -7,13 +6,17 @@ import { type Budget, resolveFloor } from "../../rollout/budget.js";
 import type { Census } from "../census.js";
 import { describeHeldBack, type Refresh, tasksOf, type Work, type WorkNode } from "../graph.js";
 import { findForbiddenLosses } from "../guard.js";
+import type { Holdings } from "../holdings.js";
 import { PLAN_FORMAT, type Plan, type PlannedRollout } from "../plan.js";
 import type { Removals } from "../removals.js";
-import { openClaims, type Pools, type Recipe, wantVm } from "../want.js";
+import { openClaims, type Pools, type Recipe } from "../want.js";
 import { stepFor, type Task } from "../work.js";
 import { appendTo, type World } from "../world.js";
 import { assignHosts, type Candidate, type Destination } from "./assign.js";
+import { findBrokenRules } from "./broken-rules.js";
+import { checkAdoptedAddresses, checkSubnets } from "./check-addresses.js";
 import type { Findings } from "./findings.js";
+import { hintAtMistakes } from "./hints.js";
 import type { Matching } from "./match.js";
 import { orderWork } from "./order.js";
 import { budgetFor, type GroupTasks, paceGroups, sizeOf } from "./pace.js";
@@ -29,6 +32,7 @@ export interface ApplyInput {
   removals: Removals;
   findings: Findings;
   pools: Pools;
+  holdings: Holdings;
   placement: PlaceOptions;
   owner: Claimant | undefined;
   reviewed: Plan | undefined;
@@ -105,7 +109,13 @@ class ApplyPlanner {
     for (const problem of findForbiddenLosses(tasks, fleet)) findings.add(problem, "protected");
     findings.throwIfRefused();
 
-    const warnings = [...census.warnings, ...removals.warnings, ...findings.warnings, ...hintAtRenames(tasks)];
+    const warnings = [
+      ...census.warnings,
+      ...removals.warnings,
+      ...findings.warnings,
+      ...findBrokenRules(regular, destinations),
+      ...hintAtMistakes(tasks, world),
+    ];
     warnings.push(...describeHeldBack(nodes));
     const plan = { version: PLAN_FORMAT, steps: tasks.map(({ step }) => step), blocked, warnings, rollouts };
     const declared = [...matching.subjects.map(({ member }) => member), ...matching.undecided.values()];
@@ -121,7 +131,7 @@ class ApplyPlanner {
     { vm, group, platform, member, have, previous, resolution }: Candidate,
     host: string | null,
   ): Recipe {
-    const { world, owner, pools } = this.input;
+    const { world, owner, pools, holdings } = this.input;
     const groupRules = this.rules.get(group) ?? {};
     const id = member.guest?.id ?? vm.id;
     const storeId = world.storeId ?? "";
@@ -138,6 +148,7 @@ class ApplyPlanner {
       storeId,
       groupRules,
       pools,
+      holdings,
     };
   }
 
@@ -149,18 +160,10 @@ class ApplyPlanner {
       return task && { task };
     }
     for (const warning of resolution.warnings ?? []) findings.warnings.add(warning);
+    const recipe = this.recipeOf(candidate, have?.host ?? null);
+    checkSubnets(recipe, findings);
     if (!have) return undefined;
-    const recipe = this.recipeOf(candidate, have.host);
-    const unseen = have.mark
-      ? -1
-      : (wantVm(recipe).nics?.findIndex((nic, at) => nic.pool && !nic.address && have.nics[at]) ?? -1);
-    if (unseen >= 0) {
-      findings.refuse(
-        vm,
-        `networks[${unseen}]`,
-        `${vm.name} shows no address of this pool. Declare the address that it has.`,
-      );
-    }
+    if (!have.mark) checkAdoptedAddresses(recipe, findings);
     const { doubt } = this.input.census;
     if (doubt && openClaims(recipe).length > 0) {
       findings.block(vm, "It needs a new address, and a VM on a silent host may hold one that the store has lost.");
@@ -257,31 +260,6 @@ function stageOf(task: Task): "quiet" | "creates" | "changes" {
   if (task.kind !== "converge") return "changes";
   if (task.quiet) return "quiet";
   return !task.disruptive && isCreating(task.recipe.have?.mark) ? "creates" : "changes";
-}
-
-const MOST_HINTS = 10;
-
-/** A delete and a create of like VMs are probably a rename that lacks `formerly`. */
-function hintAtRenames(tasks: readonly Task[]): string[] {
-  const deleted = tasks.filter(
-    ({ kind, member }) => kind === "remove" && member.guest?.mark && !member.guest.mark.spare,
-  );
-  const hints: string[] = [];
-  for (const task of tasks) {
-    if (hints.length === MOST_HINTS || deleted.length === 0) break;
-    if (task.kind !== "converge" || task.recipe.previous || task.recipe.have || task.recipe.vm.spare) continue;
-    const { vm, resolution } = task.recipe;
-    const shape = [vm.image, resolution.cpus, resolution.memoryMiB];
-    const index = deleted.findIndex(({ member: { guest } }) =>
-      sameJson([guest?.mark?.image, guest?.cpus, guest?.memoryMiB], shape),
-    );
-    const [old] = index < 0 ? [] : deleted.splice(index, 1);
-    if (old)
-      hints.push(
-        `If ${vm.key} is ${old.step.key} renamed, give it formerly: [${JSON.stringify(old.step.key)}] to keep the VM and its data.`,
-      );
-  }
-  return hints;
 }
 
 export const planApply = (input: ApplyInput): ApplyWork => new ApplyPlanner(input).plan();

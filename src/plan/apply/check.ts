@@ -1,31 +1,10 @@
 import { suggest } from "../../base/text.js";
+import type { Holdings } from "../holdings.js";
 import type { Pools } from "../want.js";
-import { appendTo, type Guest, guestsOf, type World } from "../world.js";
+import type { World } from "../world.js";
+import { checkAddresses } from "./check-addresses.js";
 import type { Findings } from "./findings.js";
 import type { Subject } from "./match.js";
-
-/** The addresses that a guest holds or shows, each with its network if that is known. */
-export function addressesOf({ mark, nics, phase }: Guest): { address: string; network: string | undefined }[] {
-  if (phase === "retained") return [];
-  const held = (mark?.nics ?? []).flatMap(({ address }, index) =>
-    address ? [{ address, network: nics[index]?.network }] : [],
-  );
-  return [...held, ...nics.flatMap(({ addresses, network }) => addresses.map((address) => ({ address, network })))];
-}
-
-function checkPools({ vm }: Subject, pools: Pools, findings: Findings): void {
-  vm.networks?.forEach(({ pool: name, prefixLength }, index) => {
-    if (name === undefined) return;
-    const pool = pools.get(name);
-    const field = `networks[${index}].pool`;
-    if (!pool) findings.refuse(vm, field, `There is no pool "${name}". ${suggest(name, [...pools.keys()])}`);
-    else if (pool.kind === "range" || pool.kind === "mac")
-      findings.refuse(vm, field, `"${name}" holds no addresses. Name a subnet.`);
-    else if ((prefixLength ?? pool.prefixLength) === undefined) {
-      findings.warnings.add(`The pool "${name}" has no cidr, so guests are given /24, or /64 for IPv6.`);
-    }
-  });
-}
 
 function checkPin({ vm, platform }: Subject, findings: Findings): void {
   const { host } = vm.placement;
@@ -60,35 +39,40 @@ function checkLasting({ vm, have }: Subject, findings: Findings): void {
   });
 }
 
-/** Checks what the fleet names against the cluster: pools, hosts, ids and static addresses. */
-export function checkSubjects(subjects: readonly Subject[], world: World, pools: Pools, findings: Findings): void {
-  const holders = new Map<string, Guest[]>();
-  for (const guest of guestsOf(world)) {
-    if (guest.phase !== "remnant") appendTo(holders, `${guest.driver}/${guest.id}`, guest);
-    for (const { address, network } of addressesOf(guest)) appendTo(holders, `${address} ${network}`, guest);
-  }
-  const types = [...world.platforms.values()].map(({ type }) => type);
+function checkId({ vm, have, platform, member }: Subject, holdings: Holdings, findings: Findings): void {
+  const holder = have || vm.id === undefined ? undefined : holdings.idHolder(platform.name, vm.id, member);
+  if (holder) findings.refuse(vm, "id", `${holder.who} has this id. Adopt it, or choose another id.`, "conflict");
+}
 
-  for (const subject of subjects) {
-    const { vm, have, platform, member, previous } = subject;
-    const otherHolder = (what: string): Guest | undefined =>
-      holders.get(what)?.find((guest) => guest.id !== member.guest?.id && guest.mark?.uid !== member.uid);
-    checkPools(subject, pools, findings);
+/** A VM that is made again gets the kept disks of the one before it, so it has to declare them. */
+function checkKeptDisks({ vm, have, member, previous }: Subject, findings: Findings): void {
+  if (have || !member.guest || !vm.disks) return;
+  const { phase, disks } = member.guest;
+  for (const { name, keep } of previous?.disks ?? []) {
+    const mayBeLeft = keep && (phase === "remnant" || disks.some((disk) => disk.name === name));
+    if (!mayBeLeft || vm.disks.some((disk) => disk.name === name)) continue;
+    const remedy = "Declare it, give the VM another key, or delete it with deleteKeptDisks.";
+    findings.refuse(vm, "disks", `The disk "${name}" of an earlier ${vm.key} is kept. ${remedy}`, "protected");
+  }
+}
+
+/** Checks what the fleet names against the cluster, and gives the subjects that are not blocked. */
+export function checkSubjects(
+  subjects: readonly Subject[],
+  { world, pools, holdings }: { world: World; pools: Pools; holdings: Holdings },
+  findings: Findings,
+): Subject[] {
+  const types = [...world.platforms.values()].map(({ type }) => type);
+  return subjects.filter((subject) => {
     checkPin(subject, findings);
     checkFailover(subject, findings);
     checkLasting(subject, findings);
-    const taker = have || vm.id === undefined ? undefined : otherHolder(`${platform.name}/${vm.id}`);
-    if (taker)
-      findings.refuse(vm, "id", `The VM "${taker.name}" has this id. Adopt it, or choose another id.`, "conflict");
-    vm.networks?.forEach(({ address, network }, index) => {
-      const user = address && address !== previous?.nics[index]?.address && otherHolder(`${address} ${network}`);
-      if (!user) return;
-      const message = `The VM "${user.name}" has this address. Free it in an earlier apply, or choose another.`;
-      findings.refuse(vm, `networks[${index}].address`, message, "conflict");
-    });
-    for (const type of Object.keys(vm.driverOptions)) {
+    checkId(subject, holdings, findings);
+    checkKeptDisks(subject, findings);
+    for (const type of Object.keys(subject.vm.driverOptions)) {
       if (!types.includes(type))
         findings.warnings.add(`driverOptions.${type} has no effect: the cluster has no such driver.`);
     }
-  }
+    return checkAddresses(subject, pools, holdings, findings);
+  });
 }

@@ -2,7 +2,15 @@ import { suggest } from "../../base/text.js";
 import type { DesiredFleet, DesiredGroup, DesiredVm } from "../../model/desired.js";
 import type { Mark } from "../../model/mark.js";
 import type { Census } from "../census.js";
-import { describeCopies, describeSilence, describeUnreadable, isCopy, isMarked, type Standing } from "../standing.js";
+import {
+  describeCopies,
+  describeSilence,
+  describeUnreadable,
+  isCopy,
+  isMarked,
+  isSameMachine,
+  type Standing,
+} from "../standing.js";
 import { type Member, recordedMember } from "../work.js";
 import { appendTo, type Guest, guestsOf, type Platform, type World } from "../world.js";
 import type { Findings } from "./findings.js";
@@ -131,6 +139,34 @@ function findExisting(
   return findAdoptee(vm, strangers, world, standing?.record?.created === true);
 }
 
+/** What an adopted VM takes over from the mark of a machine that it is not: only the addresses that it shows. */
+function bequeath(mark: Mark, { nics }: Guest): Mark {
+  const inUse = nics.map(({ mac, addresses }) => ({
+    ...mark.nics.find(({ address }) => address !== undefined && addresses.includes(address)),
+    mac,
+  }));
+  return { ...mark, image: undefined, disks: [], digests: {}, nics: inUse };
+}
+
+function lastMarkOf(
+  standing: Standing | undefined,
+  have: Guest | undefined,
+  disowned: MatchInput["disowned"],
+): Mark | undefined {
+  if (standing?.status === "present") return standing.guest.mark;
+  if (standing?.status === "retained") {
+    // A declaration given to `destroy` can keep a disk that the mark does not.
+    const { mark, disks } = standing.guest;
+    const outlived = (name: string): boolean => disks.some((disk) => disk.name === name);
+    return { ...mark, disks: mark.disks.map((disk) => ({ ...disk, keep: disk.keep || outlived(disk.name) })) };
+  }
+  const recorded = standing?.record?.mark;
+  const mark = recorded ?? (have && disowned.get(`${have.driver}/${have.id}`));
+  if (!mark || !have || isSameMachine(have, mark)) return mark;
+  const inherited = bequeath(mark, have);
+  return recorded || inherited.nics.some(({ address }) => address !== undefined) ? inherited : undefined;
+}
+
 /** Pairs each declared VM with the VM that it is, if any. */
 export function matchFleet(input: MatchInput, findings: Findings): Matching {
   const { fleet, census, world, disowned, mintUid } = input;
@@ -165,7 +201,7 @@ export function matchFleet(input: MatchInput, findings: Findings): Matching {
         block(`It cannot be created now: ${describeSilence(platform.silent)}.`);
         continue;
       }
-      const previous = own?.mark ?? record?.mark ?? (have && disowned.get(`${have.driver}/${have.id}`));
+      const previous = lastMarkOf(standing, have, disowned);
       const uid = previous?.uid ?? mintUid();
       const member = { fleet: fleet.name, key: vm.key, uid, driver: platform.name, guest: have ?? own, record };
       matching.subjects.push({ vm, group, platform, member, standing, have, previous });

@@ -6,11 +6,13 @@ import { disksOnGoneHost, lossesOf } from "../../model/loss.js";
 import type { Mark } from "../../model/mark.js";
 import { pendingChange, pendingMove } from "../../model/pending.js";
 import type { Refresh } from "../graph.js";
+import { heldIn, slotsOf } from "../nics.js";
 import { isAdoption, type Recipe, wantVm } from "../want.js";
 import { type ConvergeTask, type Member, type MigrateTask, stepFor } from "../work.js";
 import type { Guest } from "../world.js";
 import type { Candidate, Destination } from "./assign.js";
 import type { Findings } from "./findings.js";
+import { allSettings, changedSettings, describeAddress } from "./settings.js";
 import { checkSharing } from "./sharing.js";
 
 /** What a VM that exists needs: a task, only a fresher mark, or nothing. */
@@ -20,7 +22,12 @@ const changed = (field: string, from: Json | undefined, to: Json | undefined): C
   from === to ? [] : [{ field, from: from ?? null, to: to ?? null }];
 
 /** The parts of a mark whose change the user must see, because they decide what is found, kept or deleted. */
-function markChanges(have: Mark, want: Mark): Change[] {
+function markChanges({ vm }: Recipe, have: Mark, want: Mark): Change[] {
+  const repooled = (vm.networks?.flatMap(slotsOf) ?? []).flatMap((slot) => {
+    const [from, to] = [heldIn(have.nics, slot), heldIn(want.nics, slot)];
+    const follows = slot.declared.address === undefined && to?.address !== undefined && to.address === from?.address;
+    return follows ? changed(`${slot.path}.pool`, from.pool, to.pool) : [];
+  });
   return [
     ...changed("key", have.key, want.key),
     ...changed("owner", have.owner, want.owner),
@@ -28,6 +35,7 @@ function markChanges(have: Mark, want: Mark): Change[] {
     ...changed("group", have.group, want.group),
     ...changed("protect", have.rules.protect ?? false, want.rules.protect ?? false),
     ...changed("failover", have.rules.failover ?? false, want.rules.failover ?? false),
+    ...repooled,
     ...want.disks.flatMap(({ name, keep }) =>
       changed(`disks.${name}.keep`, have.disks.find((d) => d.name === name)?.keep ?? keep, keep),
     ),
@@ -43,9 +51,9 @@ function describeNew({ vm, resolution: { cpus, memoryMiB } }: Recipe): Change[] 
     ["memory", formatSize(memoryMiB)],
     ["rootDisk", vm.rootDiskMiB && formatSize(vm.rootDiskMiB)],
     ...(vm.disks ?? []).map(({ name, sizeMiB }): [string, Json] => [`disks.${name}`, formatSize(sizeMiB)]),
-    ...(vm.networks ?? []).map(({ network, address, pool }, index): [string, Json] => [
+    ...(vm.networks ?? []).map((nic, index): [string, Json] => [
       `networks[${index}]`,
-      `${network}, ${address ?? (pool === undefined ? "dhcp" : `pool ${pool}`)}`,
+      `${nic.network}, ${describeAddress(nic)}`,
     ]),
     ["state", vm.state === "stopped" ? vm.state : undefined],
   ];
@@ -69,6 +77,7 @@ export function createTask({ member, standing }: Candidate, recipe: Recipe, { ho
     host,
     reason: [history, why].filter(Boolean).join("; ") || null,
     changes: describeNew(recipe),
+    sets: allSettings(recipe),
     losses: lostHost === undefined || recipe.vm.spare ? [] : (recipe.resolution.losses ?? [disksOnGoneHost(lostHost)]),
   });
   return {
@@ -103,7 +112,12 @@ export function finishMoveTask(member: Member): MigrateTask | undefined {
   return { kind: "migrate", step, member, to: undefined, disruptive: false, hooks: move.resume };
 }
 
-const lasting = ({ generation, store, pending, notes, ...rest }: Mark): object => rest;
+/** Whether two marks say the same. The first release did not note which settings it applied, which is no reason to write. */
+function saysTheSame(have: Mark, want: Mark): boolean {
+  const lasting = ({ generation, store, pending, notes, ...rest }: Mark): object => rest;
+  const nics = want.nics.map((nic, index) => ({ ...nic, applied: have.nics[index]?.applied && nic.applied }));
+  return sameJson(lasting(have), lasting({ ...want, nics }));
+}
 
 export function changeNeed(candidate: Candidate, have: Guest, recipe: Recipe, findings: Findings): Need {
   const { vm, platform, member } = candidate;
@@ -117,12 +131,12 @@ export function changeNeed(candidate: Candidate, have: Guest, recipe: Recipe, fi
   checkSharing(recipe, diff.loses.length > 0, findings);
 
   const pending = pendingChange(have.mark);
-  const changes = [...(have.mark ? markChanges(have.mark, want.mark) : []), ...diff.changes];
+  const changes = [...(have.mark ? markChanges(recipe, have.mark, want.mark) : []), ...diff.changes];
   if (pending && !changes.some(({ field }) => field === "unfinished")) {
     changes.push(...changed("unfinished", `an earlier ${pending}`, null));
   }
   if (have.mark && changes.length === 0) {
-    const isCurrent = have.phase !== "settled" || sameJson(lasting(have.mark), lasting(want.mark));
+    const isCurrent = have.phase !== "settled" || saysTheSame(have.mark, want.mark);
     return isCurrent ? undefined : { refresh: { member, mark: want.mark } };
   }
 
@@ -132,6 +146,7 @@ export function changeNeed(candidate: Candidate, have: Guest, recipe: Recipe, fi
     ...identify(recipe),
     host: recipe.host,
     changes,
+    sets: have.mark ? changedSettings(recipe, changes, diff.replaces) : allSettings(recipe),
     downtime: diff.downtime,
     losses: vm.spare ? [] : lossesOf(diff),
   });
