@@ -29,7 +29,7 @@ export type { Loss } from "./model/loss.js";
 export type { Disk, Host, Vm, VmState } from "./model/vm.js";
 export { type FormatOptions, formatPlan, type PlanFormatOptions } from "./plan/format.js";
 export type { AllowDataLoss, LossPermission } from "./plan/permission.js";
-export type { Action, Blocked, Plan, PlannedRollout, Step } from "./plan/plan.js";
+export type { Action, Blocked, Only, Plan, PlannedRollout, Step } from "./plan/plan.js";
 export { type ClusterPictureOptions, formatCluster } from "./report/picture.js";
 export { type ReporterOptions, reportProgress } from "./report/reporter.js";
 export * from "./rollout/index.js";

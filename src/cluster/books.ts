@@ -25,6 +25,7 @@ const vmRecordSchema: z.ZodMiniType<VmRecord> = z.object({
 const fleetStateSchema: z.ZodMiniType<FleetState> = z.object({
   wholeOn: z.array(text),
   keys: z.optional(z.array(text)),
+  handsOff: z.optional(z.array(text)),
   restart: z.optional(z.object({ selection: text, id: z.optional(text), generations: z.record(text, number) })),
 });
 
@@ -83,7 +84,9 @@ export function openBooks(store: Store): Books {
         isLarge: fleet !== undefined,
         needsFormat2: hasNewMark,
       }),
-    fleets: recordSet(store, "fleets/state/", fleetStateSchema),
+    fleets: recordSet(store, "fleets/state/", fleetStateSchema, {
+      needsFormat2: ({ handsOff }) => handsOff !== undefined,
+    }),
     restarted: (fleet) => recordSet(store, `fleets/restarted/${encodeURIComponent(fleet)}/`, text),
     reservations: recordSet(store, "cluster/reservations/", z.array(reservationSchema)),
     cordons: recordSet(store, "cluster/cordons/", z.object({ by: z.optional(text) })),

@@ -28,6 +28,8 @@ export interface Result {
   blocked: Blocked[];
   warnings: string[];
   keptDisks: KeptDisk[];
+  /** With `only`, the keys outside it that are not as declared, or cannot be judged. */
+  leftOut?: string[];
 }
 
 /** An operation that began and did not reach its goal. */

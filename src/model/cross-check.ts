@@ -78,6 +78,14 @@ export function checkGroupOrder({ groups }: DesiredFleet): Problem[] {
     else
       problems.push({ path: `${group.path}.name`, message: `Two groups are named ${quote(group.name)}. Rename one.` });
   }
+  const formerNames = new Set<string>();
+  for (const { path, formerly } of groups) {
+    for (const [index, former] of formerly.entries()) {
+      const message = `Another group has or had the name ${quote(former)}. Apply the rename first, then reuse the name.`;
+      if (byName.has(former) || formerNames.has(former)) problems.push({ path: `${path}.formerly[${index}]`, message });
+      formerNames.add(former);
+    }
+  }
   const waiting = new Map(byName);
   for (let before = Number.POSITIVE_INFINITY; waiting.size < before; ) {
     before = waiting.size;

@@ -13,6 +13,7 @@ export interface DesiredFleet {
 
 export interface DesiredGroup {
   name: string | null;
+  formerly: string[];
   path: string;
   policy: GroupRollout;
   after: string[];
@@ -31,7 +32,7 @@ export interface DesiredVm {
   /** A temporary member that holds the floor during a rollout. */
   spare?: boolean;
   id?: string;
-  adopt?: { id?: string };
+  adopt?: { id?: string; isRequired?: boolean };
   driver?: string;
   image?: string;
   /** Where an image of the fleet's `images` comes from. `image` is then its checksum. */
@@ -48,6 +49,7 @@ export interface DesiredVm {
   autostart?: boolean;
   protect: boolean;
   failover?: boolean;
+  handsOff?: boolean;
   /** Sorted, without repeats. */
   tags?: string[];
   description?: string;

@@ -1,9 +1,10 @@
 import type { Problem } from "../base/errors.js";
 import { merge } from "../base/merge.js";
+import { suggest } from "../base/text.js";
 import { resolveAmount } from "../rollout/budget.js";
 import { checkAcrossVms, checkGroupOrder } from "./cross-check.js";
 import type { DesiredFleet, DesiredGroup, DesiredVm } from "./desired.js";
-import type { VmSpec, VmTemplate } from "./fleet.js";
+import type { MemberOverride, VmSpec } from "./fleet.js";
 import { LIMITS } from "./limits.js";
 import { type MergedSpec, normalizeVm } from "./normalize.js";
 import { readFleet, type SalvagedFleet, type SalvagedGroup } from "./read-fleet.js";
@@ -11,7 +12,7 @@ import { readFleet, type SalvagedFleet, type SalvagedGroup } from "./read-fleet.
 /** One of the places that a VM's settings come from. */
 interface Layer {
   path: string;
-  spec: VmTemplate | VmSpec | undefined;
+  spec: MemberOverride | VmSpec | undefined;
 }
 
 /** Counted members share their group's path, so each fault would otherwise show once a member. */
@@ -19,25 +20,53 @@ export function distinctProblems(problems: readonly Problem[]): Problem[] {
   return [...new Map(problems.map((problem) => [`${problem.path}\0${problem.message}`, problem])).values()];
 }
 
-function countedNames(group: SalvagedGroup, path: string, problems: Problem[]): string[] {
-  const names = Array.from({ length: group.count ?? 0 }, (_, index) =>
-    (group.namePattern ?? "{group}-{n}").replace(/\{group\}|\{n(?::(\d))?\}/g, (token, width: string | undefined) =>
-      token === "{group}" ? group.name : String(index + 1).padStart(Number(width ?? 0), "0"),
-    ),
+const countedName = ({ namePattern = "{group}-{n}" }: SalvagedGroup, groupName: string, number: number): string =>
+  namePattern.replace(/\{group\}|\{n(?::(\d))?\}/g, (token, width: string | undefined) =>
+    token === "{group}" ? groupName : String(number).padStart(Number(width ?? 0), "0"),
   );
-  const known = new Set(names);
+
+/** The layers that are each counted member's own: its name, its former keys, and its override. */
+function countedMembers(group: SalvagedGroup, path: string, problems: Problem[]): Layer[][] {
+  const names = Array.from({ length: group.count ?? 0 }, (_, index) => countedName(group, group.name, index + 1));
+  const members = new Map(
+    names.map((name, index): [string, Layer[]] => {
+      const formerly = group.formerly
+        ?.map((former) => countedName(group, former, index + 1))
+        .filter((it) => it !== name);
+      return [name, [{ path, spec: formerly ? { name, formerly } : { name } }]];
+    }),
+  );
   const omitted = new Set<string>();
   group.omit?.forEach((entry, index) => {
     const name = typeof entry === "number" ? names[entry - 1] : entry;
-    if (name !== undefined && known.has(name)) omitted.add(name);
+    if (name !== undefined && members.has(name)) omitted.add(name);
     else problems.push({ path: `${path}.omit[${index}]`, message: "The group has no such member. Remove this entry." });
   });
-  return names.filter((name) => !omitted.has(name));
+  for (const name of omitted) members.delete(name);
+  for (const [entry, spec] of "count" in group ? (group.overrides ?? []) : []) {
+    const layers = members.get(entry) ?? members.get(names[Number(entry) - 1] ?? "");
+    const at = `${path}.overrides.${entry}`;
+    if (layers?.length === 1) layers.push({ path: at, spec });
+    else {
+      const fault = layers
+        ? "This member has two overrides. Join them."
+        : `The group has no such member. ${suggest(entry, [...members.keys()])}`;
+      problems.push({ path: at, message: fault });
+    }
+  }
+  return [...members.values()];
+}
+
+/** A listed member whose key holds the group's name was renamed with the group. */
+function listedMember({ name, formerly }: SalvagedGroup, path: string, own: Layer): Layer[] {
+  const { key, name: member } = own.spec as VmSpec;
+  if (!formerly || !(key ?? member).includes(name)) return [own];
+  return [{ path, spec: { formerly: formerly.map((former) => (key ?? member).split(name).join(former)) } }, own];
 }
 
 function checkMembership(group: SalvagedGroup, path: string, problems: Problem[]): void {
   if ("count" in group === "members" in group) problems.push({ path, message: 'Give one of "count" and "members".' });
-  for (const field of ["namePattern", "omit"] as const) {
+  for (const field of ["namePattern", "omit", "overrides"] as const) {
     if (group[field] && !("count" in group))
       problems.push({ path: `${path}.${field}`, message: 'This needs "count".' });
   }
@@ -56,6 +85,8 @@ function expand(source: SalvagedFleet, problems: Problem[]): DesiredFleet {
   const build = (layers: Layer[], home: Pick<DesiredVm, "group" | "spare">): DesiredVm => {
     const found: Problem[] = [];
     const merged = layers.reduce<unknown>((base, { spec }) => merge(base, spec), {}) as MergedSpec;
+    // A member's own former keys add to those that it has from its group.
+    if (merged.formerly) merged.formerly = [...new Set(layers.flatMap(({ spec }) => spec?.formerly ?? []))];
     const vm = normalizeVm(merged, { fleet: source.name, ...home }, found);
     origins.set(vm, layers);
     for (const { path, message } of found) problems.push({ path: pathOf(vm, path), message });
@@ -67,26 +98,25 @@ function expand(source: SalvagedFleet, problems: Problem[]): DesiredFleet {
 
   const loose = listed(source.vms, "vms").map((layer) => build([defaults, layer], {}));
   const groups: DesiredGroup[] = [
-    { name: null, path: "", policy: source.rollout ?? {}, after: [], members: loose, spares: [] },
+    { name: null, formerly: [], path: "", policy: source.rollout ?? {}, after: [], members: loose, spares: [] },
   ];
   source.groups?.forEach((group, index) => {
     if (!group) return;
     const path = `groups[${index}]`;
     checkMembership(group, path, problems);
-    const named = (name: string): Layer => ({ path, spec: { name } });
     const own = group.members
-      ? listed(group.members, `${path}.members`)
-      : countedNames(group, path, problems).map(named);
+      ? listed(group.members, `${path}.members`).map((layer) => listedMember(group, path, layer))
+      : countedMembers(group, path, problems);
     const inherited = [defaults, { path: `${path}.vm`, spec: group.vm }];
-    const { name, spread = "prefer", spreadOver, after = [], rollout: policy = {} } = group;
+    const { name, formerly = [], spread = "prefer", spreadOver, after = [], rollout: policy = {} } = group;
     const home = { group: { name, size: own.length, spread, spreadOver } };
-    const members = own.map((layer) => build([...inherited, layer], home));
+    const members = own.map((layers) => build([...inherited, ...layers], home));
     const surge = Math.min(resolveAmount(policy.surge ?? 0, own.length, "up"), own.length);
     const spares = Array.from({ length: surge }, (_, n) => ({
       path,
-      spec: { name: `${name}-spare-${n + 1}`, protect: false },
+      spec: { name: `${name}-spare-${n + 1}`, protect: false, handsOff: null },
     })).map((layer) => build([...inherited, layer], { ...home, spare: true }));
-    groups.push({ name, path, policy, after, members, spares });
+    groups.push({ name, formerly, path, policy, after, members, spares });
   });
   return { name: source.name, groups, pathOf };
 }

@@ -87,6 +87,7 @@ export const templateShape = {
   autostart: z.nullish(z.boolean()),
   protect: z.nullish(z.boolean()),
   failover: z.nullish(z.boolean()),
+  handsOff: z.nullish(z.boolean()),
   tags: z.nullish(list(word)),
   description: z.nullish(text(LIMITS.descriptionLength)),
   disks: z.nullish(list(diskSchema, LIMITS.disks)),
@@ -119,25 +120,29 @@ export const templateShape = {
   ),
 };
 
-export const vmShape = {
-  name: word,
-  key: z.optional(word),
+export const overrideShape = {
   formerly: z.optional(list(word)),
   id: z.optional(id),
-  adopt: z.optional(z.union([z.boolean(), fields({ id })], { error: "Expected true, or { id }." })),
+  adopt: z.optional(
+    z.union([z.boolean(), z.literal("required"), fields({ id })], { error: 'Expected true, "required" or { id }.' }),
+  ),
   ...templateShape,
 };
+
+export const vmShape = { name: word, key: z.optional(word), ...overrideShape };
 
 export const templateSchema = fields(templateShape);
 export const vmSchema = fields(vmShape);
 
 export const groupShape = {
   name: word,
+  formerly: z.optional(list(word)),
   count: z.optional(whole(0, LIMITS.vms)),
   namePattern: z.optional(
     word.check(z.regex(/\{n(:[1-9])?\}/, { error: 'Expected a pattern with the number in it, such as "web{n:2}".' })),
   ),
   omit: z.optional(list(z.union([whole(1, LIMITS.vms), word]), LIMITS.vms)),
+  overrides: z.optional(z.record(word, fields(overrideShape))),
   members: z.optional(list(vmSchema, LIMITS.vms)),
   vm: z.optional(templateSchema),
   spread: z.optional(z.enum(["require", "prefer", "none"])),

@@ -24,12 +24,16 @@ export interface Fleet {
 /** Like VMs that are spread over the hosts and changed under one availability floor. */
 export interface GroupSpec {
   name: string;
+  /** Earlier names. A member found as `db-2` becomes `pg-2`, and keeps its VM. */
+  formerly?: string[];
   /** How many members to number from 1. Give this or `members`. */
   count?: number;
   /** Names the counted members. `{group}` and `{n}` are filled in; `{n:3}` pads to 3 digits. Default `"{group}-{n}"`. */
   namePattern?: string;
   /** Counted members to leave out, by number or name. The others keep their numbers. */
   omit?: (number | string)[];
+  /** Settings for single counted members, by name or number. */
+  overrides?: Record<string, MemberOverride>;
   members?: VmSpec[];
   /** What the members have in common. */
   vm?: VmTemplate;
@@ -41,6 +45,9 @@ export interface GroupSpec {
   after?: string[];
   rollout?: GroupRollout;
 }
+
+/** What one counted member has beyond its group's `vm`. */
+export type MemberOverride = Omit<VmSpec, "name" | "key">;
 
 /** A group's rollout policy. */
 export interface GroupRollout extends RolloutPolicy<Vm> {
@@ -57,8 +64,8 @@ export interface VmSpec extends VmTemplate {
   formerly?: string[];
   /** The platform's id to create the VM with, such as a VMID. By default Drover picks one. */
   id?: string | number;
-  /** Takes over an unmanaged VM of this name, or with this id. */
-  adopt?: boolean | { id: string | number };
+  /** Takes over an unmanaged VM of this name, or with this id. With `"required"`, none is ever created in its place. */
+  adopt?: boolean | "required" | { id: string | number };
 }
 
 /** The settings of a VM. What is left out is left alone, and `null` removes an inherited value. */
@@ -83,6 +90,8 @@ export interface VmTemplate {
   protect?: boolean | null;
   /** `failover` may start this VM on another host, on its own disks. They must all be on shared storage. */
   failover?: boolean | null;
+  /** Drover changes nothing on this VM, keeps its identity, and counts it as down. */
+  handsOff?: boolean | null;
   tags?: string[] | null;
   description?: string | null;
   disks?: DiskSpec[] | null;

@@ -68,7 +68,9 @@ export function normalizeVm(
     key: spec.key ?? spec.name,
     formerly: spec.formerly ?? [],
     id: id?.toString(),
-    adopt: adopt ? { id: (adopt === true ? id : adopt.id)?.toString() } : undefined,
+    adopt: adopt
+      ? { id: (typeof adopt === "object" ? adopt.id : id)?.toString(), isRequired: adopt === "required" }
+      : undefined,
     rootDiskMiB: mib(rootDisk),
     state: spec.state ?? "running",
     protect: spec.protect ?? false,

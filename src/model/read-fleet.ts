@@ -3,8 +3,8 @@ import type { Problem } from "../base/errors.js";
 import { isPlainObject } from "../base/json.js";
 import { check, joinPath } from "../base/schema.js";
 import { suggest } from "../base/text.js";
-import type { Fleet, GroupSpec, VmSpec, VmTemplate } from "./fleet.js";
-import { fleetShape, groupShape, templateShape, vmShape } from "./fleet-schema.js";
+import type { Fleet, GroupSpec, MemberOverride, VmSpec, VmTemplate } from "./fleet.js";
+import { fleetShape, groupShape, overrideShape, templateShape, vmShape } from "./fleet-schema.js";
 import { LIMITS } from "./limits.js";
 
 type Shape = Record<string, z.ZodMiniType>;
@@ -16,7 +16,8 @@ export interface SalvagedFleet extends Omit<Fleet, "vms" | "groups"> {
   groups?: (SalvagedGroup | undefined)[];
 }
 
-export interface SalvagedGroup extends Omit<GroupSpec, "members"> {
+export interface SalvagedGroup extends Omit<GroupSpec, "members" | "overrides"> {
+  overrides?: [member: string, spec: MemberOverride | undefined][];
   members?: (VmSpec | undefined)[];
 }
 
@@ -60,8 +61,12 @@ export function readFleet(input: unknown, problems: Problem[]): SalvagedFleet | 
     };
   const template: Reader = (value, path) => readObject<VmTemplate>(templateShape, value, path);
   const vms = listOf((value, path) => readObject<VmSpec>(vmShape, value, path));
+  const overrides: Reader = (value, path) => {
+    if (!isPlainObject(value)) return readObject({}, value, path);
+    return Object.entries(value).map(([name, spec]) => [name, readObject(overrideShape, spec, joinPath(path, [name]))]);
+  };
   const groups = listOf((value, path) =>
-    readObject<GroupSpec>(groupShape, value, path, { vm: template, members: vms }),
+    readObject<GroupSpec>(groupShape, value, path, { vm: template, members: vms, overrides }),
   );
   return readObject<SalvagedFleet>(fleetShape, input, "", { defaults: template, vms, groups });
 }

@@ -46,6 +46,8 @@ export interface Work {
   /** Every VM of the fleets concerned. */
   readonly members: readonly Member[];
   readonly refreshes: readonly Refresh[];
+  /** The keys that cannot be seen, and are not blocked because nothing is asked of them. */
+  readonly unseen?: readonly string[];
 }
 
 export const tasksOf = ({ nodes }: Pick<Work, "nodes">): Task[] => nodes.flatMap(({ rollout }) => rollout?.tasks ?? []);

@@ -1,14 +1,17 @@
 import { type Problem, ValidationError } from "../base/errors.js";
 import type { DesiredFleet, DesiredVm } from "../model/desired.js";
 import { describeLosses, lossesOf } from "../model/loss.js";
+import { tasksOf, type Work } from "./graph.js";
+import { findHandsOff } from "./hands-off.js";
 import { type AllowDataLoss, permissionFor, readPermissions } from "./permission.js";
 import type { Plan } from "./plan.js";
 import { assertWithinReview } from "./review.js";
 import type { Task } from "./work.js";
+import type { World } from "./world.js";
 
 /** What the caller has agreed to. Left empty, it lets nothing be lost. */
 export interface Consent {
-  /** Its `protect` holds beside that of the marks. */
+  /** Its `protect` holds beside that of the marks, and its `handsOff` in place of the last apply's. */
   declared?: DesiredFleet | undefined;
   allowDataLoss?: AllowDataLoss | undefined;
   reviewed?: Plan | undefined;
@@ -63,8 +66,13 @@ export function assertLossAllowed({ steps }: Pick<Plan, "steps">, allowed?: Allo
 }
 
 /** Stands between every planner and the executor. It reads only the steps, so it holds for any kind of task. */
-export function guard(plan: Plan, tasks: readonly Task[], { declared, allowDataLoss, reviewed }: Consent): void {
-  const forbidden = findForbiddenLosses(tasks, declared);
+export function guard(work: Work, world: World, { declared, allowDataLoss, reviewed }: Consent): void {
+  const { plan } = work;
+  const tasks = tasksOf(work);
+  const isHandsOff = findHandsOff(world, declared && [declared]);
+  const message = "It is hands off, so nothing is done to it. Apply its fleet without handsOff first.";
+  const untouchable = tasks.filter(({ member }) => isHandsOff(member)).map(({ step }) => ({ path: step.key, message }));
+  const forbidden = [...untouchable, ...findForbiddenLosses(tasks, declared)];
   if (forbidden.length > 0) throw new ValidationError("The plan", forbidden, "protected");
   if (reviewed) assertWithinReview(plan, reviewed);
   assertLossAllowed({ steps: tasks.map(({ step }) => step) }, allowDataLoss);

@@ -4,6 +4,15 @@ import type { Loss } from "../model/loss.js";
 
 export const PLAN_FORMAT = 1;
 
+/** The oldest format that holds the plan safely. The first release would apply a partial plan to the whole fleet. */
+export const formatOfPlan = ({ only }: Pick<Plan, "only">): number => (only ? 2 : PLAN_FORMAT);
+
+/** A part of a fleet: the members of these groups, and the VMs with these keys. */
+export interface Only {
+  groups?: readonly string[];
+  keys?: readonly string[];
+}
+
 /** What a step does to its VM. */
 export type Action = "create" | "update" | "replace" | "migrate" | "adopt" | "delete";
 
@@ -58,4 +67,8 @@ export interface Plan {
   blocked: Blocked[];
   warnings: string[];
   rollouts: PlannedRollout[];
+  /** The part of the fleet that was planned, if not all. */
+  only?: Only;
+  /** With `only`, the keys outside it that are not as declared, or cannot be judged. */
+  leftOut?: string[];
 }

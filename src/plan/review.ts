@@ -4,7 +4,8 @@ import { isPlainObject, sameJson } from "../base/json.js";
 import { parse } from "../base/schema.js";
 import { type Change, worstDowntime } from "../model/change.js";
 import { describeLoss, type Loss, lossesBeyond, lossesOf } from "../model/loss.js";
-import { PLAN_FORMAT, type Plan, type Step } from "./plan.js";
+import { onlySchema } from "./apply/only.js";
+import { formatOfPlan, type Plan, type Step } from "./plan.js";
 import { appendTo } from "./world.js";
 
 const text = z.string();
@@ -28,14 +29,15 @@ const planSchema = z.object({
 
 /** Checks a plan that may have been saved and read back. */
 export function readPlan(plan: unknown): Plan {
-  const version = isPlainObject(plan) ? plan.version : undefined;
-  if (typeof version === "number" && version > PLAN_FORMAT) {
+  const { version, only }: Partial<Plan> = isPlainObject(plan) ? plan : {};
+  const format = formatOfPlan({ only });
+  if (typeof version === "number" && version > format) {
     throw new DroverError(
       "newer-format",
       `The plan has format ${version}, from a newer Drover. Upgrade, or plan again.`,
     );
   }
-  parse(z.extend(planSchema, { version: z.literal(PLAN_FORMAT) }), plan, "The reviewed plan");
+  parse(z.extend(planSchema, { version: z.literal(format), only: z.optional(onlySchema) }), plan, "The reviewed plan");
   return plan as Plan;
 }
 

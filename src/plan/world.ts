@@ -49,6 +49,8 @@ export interface FleetState {
   wholeOn: string[];
   /** The keys that have a record or are about to get one, by which the loss of a record shows. */
   keys?: string[];
+  /** The uids that the last apply had as hands off. Writing that in their marks would be a change. */
+  handsOff?: string[];
   /**
    * A restart that has not finished. Each VM that is through is noted under its `id`. The first release gave no id,
    * and goes by `generations`: the one that each VM had at the start, by uid.

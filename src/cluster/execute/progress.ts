@@ -79,10 +79,12 @@ export class Progress {
     const unknown = new Set(
       [...plan.blocked, ...steps.filter(({ outcome }) => outcome === "unknown")].map(({ key }) => key),
     );
+    for (const key of this.work.unseen ?? []) unknown.add(key);
     return {
       ...describeMembers(members, unknown),
       steps,
       blocked: plan.blocked,
+      ...(plan.leftOut && { leftOut: plan.leftOut }),
       warnings: [...plan.warnings, ...this.warnings],
     };
   }

@@ -99,9 +99,9 @@ export async function perform(
 ): Promise<Result> {
   const prepare = async (): Promise<Execution | Result> => {
     const proposal = await propose();
-    const { work, consent } = proposal;
+    const { seen, work, consent } = proposal;
     // A dry run is how a caller learns which losses to allow.
-    guard(work.plan, tasksOf(work), { ...consent, ...(session.isReadOnly && { allowDataLoss: true }) });
+    guard(work, seen.world, { ...consent, ...(session.isReadOnly && { allowDataLoss: true }) });
     return session.isReadOnly ? rehearse(session, work) : begin(session, proposal);
   };
   const execution = await (places ? whilePlacing(session, prepare) : prepare());

@@ -69,18 +69,17 @@ async function releaseWithdrawn(session: Session, { guest, record }: Present): P
   return left;
 }
 
-function updateState(
+export function updateState(
   session: Session,
   fleet: string,
   change: (state: FleetState) => Partial<FleetState>,
 ): Promise<unknown> {
   const next = (state: FleetState | undefined): FleetState | undefined => {
     session.assertActive();
-    const { keys = [], ...rest } = { wholeOn: [], ...state, ...change(state ?? { wholeOn: [] }) };
-    const hasKeys = keys.length > 0;
-    return state || hasKeys || rest.wholeOn.length > 0
-      ? { ...rest, keys: hasKeys ? [...new Set(keys)].sort() : undefined }
-      : undefined;
+    const changed = { wholeOn: [], ...state, ...change(state ?? { wholeOn: [] }) };
+    const keys = changed.keys?.length ? [...new Set(changed.keys)].sort() : undefined;
+    const isBlank = sameJson({ ...changed, keys }, { wholeOn: [] });
+    return state || !isBlank ? { ...changed, keys } : undefined;
   };
   return session.runtime.books.fleets.update(fleet, next, { signal: session.signal });
 }

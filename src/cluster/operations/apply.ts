@@ -4,12 +4,14 @@ import type { Found } from "../../drivers/observed.js";
 import type { DesiredFleet, DesiredIpv6 } from "../../model/desired.js";
 import type { Fleet } from "../../model/fleet.js";
 import type { ApplyWork } from "../../plan/apply/apply.js";
+import { onlySchema } from "../../plan/apply/only.js";
 import { assertLossAllowed } from "../../plan/guard.js";
 import { type AllowDataLoss, allowDataLossSchema } from "../../plan/permission.js";
-import type { Plan } from "../../plan/plan.js";
+import type { Only, Plan } from "../../plan/plan.js";
 import { readPlan } from "../../plan/review.js";
 import { noteRestart } from "../execute/restart-progress.js";
 import { perform } from "../execute/run.js";
+import { updateState } from "../execute/sync.js";
 import type { Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import { type Session, withSession } from "../session.js";
@@ -29,6 +31,8 @@ export interface PlanOptions extends CallOptions {
    * `plan`, it refuses what `apply` would.
    */
   allowDataLoss?: AllowDataLoss | undefined;
+  /** Limits the work to some groups and keys. Floors still count whole groups. A reviewed plan brings its own. */
+  only?: Only | undefined;
 }
 
 /** The options of `cluster.apply`. */
@@ -37,7 +41,7 @@ export interface ApplyOptions extends PlanOptions {
   plan?: Plan | undefined;
 }
 
-const planShape = { ...ownerShape, allowDataLoss: z.optional(allowDataLossSchema) };
+const planShape = { ...ownerShape, allowDataLoss: z.optional(allowDataLossSchema), only: z.optional(onlySchema) };
 
 /**
  * Whose addresses are worth asking a guest for. Marks hold those that Drover gave out. The others matter for an adoption,
@@ -62,7 +66,7 @@ export async function plan(runtime: Runtime, fleet: Fleet, options: PlanOptions 
   const needsAddresses = addressesToSee(declared.fleet, false);
   const scope = { fleets: [declared.fleet.name], readOnly: true, needsAddresses, signal: options.signal };
   return withSession(runtime, scope, async (session) => {
-    const { work } = await planFleet(session, declared, { owner: claimantOf(options) });
+    const { work } = await planFleet(session, declared, { owner: claimantOf(options), only: options.only });
     assertLossAllowed(work.plan, options.allowDataLoss ?? true);
     return work.plan;
   });
@@ -83,11 +87,18 @@ export async function apply(runtime: Runtime, fleet: Fleet, options: ApplyOption
   const scope = { fleets: [name], readOnly: declared.problems.length > 0, needsAddresses, signal: options.signal };
   return withSession(runtime, scope, (session) =>
     perform(session, async () => {
-      const { seen, work } = await planFleet(session, declared, { owner: claimantOf(options), reviewed });
+      const { seen, work } = await planFleet(session, declared, {
+        owner: claimantOf(options),
+        reviewed,
+        only: options.only ?? reviewed?.only,
+      });
       const consent = { declared: declared.fleet, allowDataLoss: options.allowDataLoss, reviewed };
       const begin = async (): Promise<void> => {
         // A restart that was given up must not make a much later one skip VMs.
         if (seen.world.fleets.get(name)?.state.restart) await noteRestart(session, name, undefined);
+        const handsOff = work.handsOff.length > 0 ? work.handsOff : undefined;
+        if (handsOff ?? seen.world.fleets.get(name)?.state.handsOff)
+          await updateState(session, name, () => ({ handsOff }));
         await noteRoundRobin(session, work);
       };
       return { seen, work, consent, begin };

@@ -11,10 +11,13 @@ import { type Candidate, mayMove } from "../../plan/apply/assign.js";
 import { checkSubjects } from "../../plan/apply/check.js";
 import { Findings } from "../../plan/apply/findings.js";
 import { matchFleet, type Subject } from "../../plan/apply/match.js";
+import { findExcluded } from "../../plan/apply/only.js";
 import type { Census } from "../../plan/census.js";
 import { tasksOf } from "../../plan/graph.js";
 import { Holdings } from "../../plan/holdings.js";
-import type { Plan } from "../../plan/plan.js";
+import type { Only, Plan } from "../../plan/plan.js";
+import { planRemovals, type Removals } from "../../plan/removals.js";
+import type { Standing } from "../../plan/standing.js";
 import { openClaims, wantVm } from "../../plan/want.js";
 import type { Task } from "../../plan/work.js";
 import { appendTo, type Guest } from "../../plan/world.js";
@@ -110,9 +113,26 @@ async function askForReviews(session: Session, work: ApplyWork, findings: Findin
   }
 }
 
+/** The deletions that `only` does not leave out. */
+async function planUnlisted(
+  session: Session,
+  unlisted: [string, Standing][],
+  owner: Claimant | undefined,
+  findings: Findings,
+): Promise<Removals> {
+  const rules = { owner, deleteKeptDisks: false };
+  const where = (isExcluded: boolean): [string, Standing][] =>
+    unlisted.filter(([key]) => findings.excluded.has(key) === isExcluded);
+  const spared = planRemovals(where(true), rules);
+  for (const { key } of [...spared.tasks.map(({ step }) => step), ...spared.blocked]) findings.leftOut.add(key);
+  const removals = await planAssessedRemovals(session, where(false), rules);
+  return { ...removals, members: [...removals.members, ...spared.members] };
+}
+
 export interface FleetPlanning {
   owner?: Claimant | undefined;
   reviewed?: Plan | undefined;
+  only?: Only | undefined;
   restart?: ApplyInput["restart"];
 }
 
@@ -139,6 +159,7 @@ export async function planFleet(
     const { world } = seen;
     const census = seen.censuses.get(fleet.name) as Census;
     const disowned = vms.some(({ adopt }) => adopt) ? await runtime.books.disowned.list({ signal }) : new Map();
+    if (options.only) findings.excluded = findExcluded(options.only, fleet, census.byKey, findings);
     const matching = matchFleet({ fleet, census, world, disowned, mintUid: randomUUID }, findings);
     const holdings = new Holdings(world);
     const subjects = checkSubjects(matching.subjects, { world, pools: runtime.pools, holdings }, findings);
@@ -151,7 +172,7 @@ export async function planFleet(
       placement.strategy === "round-robin" ? await runtime.books.values.get("round-robin", { signal }) : undefined;
     const { owner, reviewed, restart } = options;
     const unlisted = restart ? [] : [...matching.unlisted, ...census.superseded];
-    const removals = await planAssessedRemovals(session, unlisted, { owner, deleteKeptDisks: false });
+    const removals = await planUnlisted(session, unlisted, owner, findings);
     const work = planApply({
       fleet,
       world,
@@ -165,6 +186,7 @@ export async function planFleet(
       placement: { ...placement, after },
       owner,
       reviewed,
+      only: options.only,
       restart,
     });
     await checkPoolRoom(session, tasksOf(work), findings);

@@ -46,7 +46,7 @@ export async function restart(runtime: Runtime, fleet: Fleet, options: RestartOp
           await noteRestart(session, name, { selection, id: run.id, generations: Object.fromEntries(generations) });
         await noteRoundRobin(session, work);
       };
-      return { seen, work, begin };
+      return { seen, work, consent: { declared: declared.fleet }, begin };
     });
     if (!session.isReadOnly) await noteRestart(session, name, undefined);
     return result;

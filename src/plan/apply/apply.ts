@@ -1,18 +1,19 @@
-import type { DesiredFleet, DesiredGroup } from "../../model/desired.js";
+import { listed } from "../../base/text.js";
+import type { DesiredFleet, DesiredGroup, DesiredVm } from "../../model/desired.js";
 import type { Claimant } from "../../model/owners.js";
-import { isCreating } from "../../model/pending.js";
+import { isCreating, pendingMove } from "../../model/pending.js";
 import type { PlaceOptions } from "../../placement/types.js";
 import { type Budget, resolveFloor } from "../../rollout/budget.js";
-import type { Census } from "../census.js";
+import { byKeyOrder, type Census } from "../census.js";
 import { describeHeldBack, type Refresh, tasksOf, type Work, type WorkNode } from "../graph.js";
 import { findForbiddenLosses } from "../guard.js";
 import type { Holdings } from "../holdings.js";
-import { PLAN_FORMAT, type Plan, type PlannedRollout } from "../plan.js";
+import { formatOfPlan, type Only, type Plan, type PlannedRollout } from "../plan.js";
 import type { Removals } from "../removals.js";
 import { openClaims, type Pools, type Recipe } from "../want.js";
 import { stepFor, type Task } from "../work.js";
 import { appendTo, type World } from "../world.js";
-import { assignHosts, type Candidate, type Destination } from "./assign.js";
+import { assignHosts, type Candidate, type Destination, isMispinned } from "./assign.js";
 import { findBrokenRules } from "./broken-rules.js";
 import { checkAdoptedAddresses, checkSubnets } from "./check-addresses.js";
 import type { Findings } from "./findings.js";
@@ -36,6 +37,8 @@ export interface ApplyInput {
   placement: PlaceOptions;
   owner: Claimant | undefined;
   reviewed: Plan | undefined;
+  /** The keys outside it are `findings.excluded`. */
+  only: Only | undefined;
   /** Makes it a restart of `keys`: each gets this task in place of its declared changes, and only spares come and go. */
   restart?:
     | { keys: ReadonlySet<string>; taskFor(candidate: Candidate, findings: Findings): Task | undefined }
@@ -45,6 +48,8 @@ export interface ApplyInput {
 export interface ApplyWork extends Work {
   /** Where round-robin stopped. */
   after: string | undefined;
+  /** The uids that are hands off. */
+  handsOff: string[];
 }
 
 /** Plans what makes a fleet as it is declared. */
@@ -72,7 +77,11 @@ class ApplyPlanner {
 
   plan(): ApplyWork {
     const { fleet, world, census, matching, candidates, removals, findings, placement, reviewed, restart } = this.input;
-    const regular = candidates.filter(({ vm }) => !vm.spare);
+    const isExcluded = ({ vm }: Candidate): boolean => findings.excluded.has(vm.key);
+    for (const candidate of candidates.filter(isExcluded)) {
+      if (this.isOutOfDate(candidate)) findings.leftOut.add(candidate.vm.key);
+    }
+    const regular = candidates.filter((candidate) => !candidate.vm.spare && !isExcluded(candidate));
     const needs = new Map(regular.map((candidate) => [candidate, this.needOf(candidate)]));
     const budgets = this.budget(regular, needs);
     const spares = this.chooseSpares(budgets);
@@ -113,14 +122,55 @@ class ApplyPlanner {
       ...census.warnings,
       ...removals.warnings,
       ...findings.warnings,
-      ...findBrokenRules(regular, destinations),
+      ...findBrokenRules([...candidates.filter(({ vm }) => !vm.spare), ...this.placedHandsOff()], destinations),
       ...hintAtMistakes(tasks, world),
     ];
     warnings.push(...describeHeldBack(nodes));
-    const plan = { version: PLAN_FORMAT, steps: tasks.map(({ step }) => step), blocked, warnings, rollouts };
-    const declared = [...matching.subjects.map(({ member }) => member), ...matching.undecided.values()];
+    const { only } = this.input;
+    const leftOut = [...findings.leftOut].sort(byKeyOrder);
+    if (leftOut.length > 0)
+      warnings.push(`Only a part of the fleet is planned. Left out, with work to do: ${listed(leftOut)}.`);
+    const steps = tasks.map(({ step }) => step);
+    const plan = {
+      version: formatOfPlan({ only }),
+      steps,
+      blocked,
+      warnings,
+      rollouts,
+      ...(only && { only, leftOut }),
+    };
+    const idle = [...matching.undecided.values(), ...matching.handsOff.values()];
+    const declared = [...matching.subjects.map(({ member }) => member), ...idle];
     const members = [...declared, ...removals.members].filter((member) => member.fleet === fleet.name);
-    return { plan, nodes, members, refreshes: [...this.refreshes, ...removals.refreshes], after };
+    const unseen = idle.filter(({ uid }) => census.byUid.get(uid)?.status !== "absent").map(({ key }) => key);
+    const handsOff = [...matching.handsOff.values()].map(({ uid }) => uid);
+    return { plan, nodes, members, refreshes: [...this.refreshes, ...removals.refreshes], unseen, after, handsOff };
+  }
+
+  private isOutOfDate(candidate: Candidate): boolean {
+    const { vm, have } = candidate;
+    if (vm.spare || !have) return Boolean(vm.spare) === Boolean(have);
+    return isMispinned(candidate) || pendingMove(have.mark) !== undefined || "task" in (this.needOf(candidate) ?? {});
+  }
+
+  private placedHandsOff(): Pick<Candidate, "vm" | "have" | "platform">[] {
+    const { matching, world } = this.input;
+    return [...matching.handsOff].flatMap(([vm, { guest, driver }]) => {
+      const platform = world.platforms.get(driver);
+      return platform && guest?.phase !== "retained" ? [{ vm, have: guest, platform }] : [];
+    });
+  }
+
+  /** The members that should run and that will not count: those that are hands off, or down and left out. */
+  private idleIn({ members }: DesiredGroup): string[] {
+    const { census, findings } = this.input;
+    const isDown = (key: string): boolean => {
+      const standing = census.byKey.get(key);
+      return standing?.status === "present" ? standing.guest.state === "stopped" : standing?.status !== "unknown";
+    };
+    const isIdle = ({ key, formerly, handsOff }: DesiredVm): boolean =>
+      handsOff || (findings.excluded.has(key) && [key, ...formerly].every(isDown));
+    return members.filter((vm) => vm.state === "running" && isIdle(vm)).map(({ key }) => key);
   }
 
   private tasksOf({ name }: DesiredGroup): GroupTasks {
@@ -181,7 +231,7 @@ class ApplyPlanner {
     const budgets = new Map<DesiredGroup, Budget>();
     for (const group of this.input.fleet.groups) {
       const surge = group.name === null ? null : group.spares.length;
-      const budget = budgetFor(group, changes.get(group) ?? [], surge, this.input.findings);
+      const budget = budgetFor(group, changes.get(group) ?? [], surge, this.input.findings, this.idleIn(group));
       if (budget) budgets.set(group, budget);
     }
     return budgets;
@@ -189,7 +239,7 @@ class ApplyPlanner {
 
   /** A spare that exists stays to the end if any member has work, since it may be what holds the floor. */
   private chooseSpares(budgets: Map<DesiredGroup, Budget>): { all: Candidate[]; used: Candidate[] } {
-    const all = this.input.candidates.filter(({ vm }) => vm.spare);
+    const all = this.input.candidates.filter(({ vm }) => vm.spare && !this.input.findings.excluded.has(vm.key));
     const used = all.filter(({ vm, group }) => group.spares.indexOf(vm) < (budgets.get(group)?.surge ?? 0));
     return { all, used };
   }
@@ -245,7 +295,9 @@ class ApplyPlanner {
     const { fleet, census, findings } = this.input;
     const dissolved = new Map<string | null, Task[]>();
     for (const task of removals.toReversed()) {
-      const declared = this.groups.get(task.step.group);
+      const { group } = task.step;
+      const renamed = fleet.groups.find(({ formerly }) => group !== null && formerly.includes(group));
+      const declared = this.groups.get(renamed?.name ?? group);
       if (declared) declared.removals.push(task);
       else appendTo(dissolved, task.step.group, task);
     }

@@ -42,7 +42,7 @@ export interface Assignments {
 
 const HOSTS_SHOWN = 20;
 
-const isMispinned = ({ vm, have }: Candidate): boolean =>
+export const isMispinned = ({ vm, have }: Candidate): boolean =>
   have?.host != null && vm.placement.host !== undefined && vm.placement.host !== have.host;
 
 const grows = ({ have, resolution }: Candidate): boolean =>

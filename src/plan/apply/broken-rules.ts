@@ -5,8 +5,10 @@ import type { Candidate, Destination } from "./assign.js";
 const KEYS_SHOWN = 5;
 const REMEDY = "cluster.rebalance() or cluster.migrate() can repair that.";
 
+type Placed = Pick<Candidate, "vm" | "have" | "platform">;
+
 interface Seat {
-  candidate: Candidate;
+  candidate: Placed;
   host: string;
   /** Absent where the platform hides its hosts. */
   labels: FoundHost["labels"] | undefined;
@@ -60,7 +62,10 @@ function findMislabelled(seats: readonly Seat[]): string[] {
 }
 
 /** The hard placement rules that will still be broken once the plan is through. Moving is not drift, so they are warnings. */
-export function findBrokenRules(candidates: readonly Candidate[], destinations: Map<Candidate, Destination>): string[] {
+export function findBrokenRules(
+  candidates: readonly Placed[],
+  destinations: ReadonlyMap<Placed, Destination>,
+): string[] {
   const seats = candidates.flatMap((candidate): Seat[] => {
     const { vm, have, platform } = candidate;
     const hasRules = vm.group?.spread === "require" || vm.placement.together !== undefined || vm.placement.labels;

@@ -7,6 +7,10 @@ import type { Blocked } from "../plan.js";
 export class Findings {
   readonly blocked: Blocked[] = [];
   readonly warnings = new Set<string>();
+  /** The keys that `only` leaves out. What is found about them stops nothing. */
+  excluded: ReadonlySet<string> = new Set();
+  /** Those of them that are not as declared, or cannot be judged. */
+  readonly leftOut = new Set<string>();
   private readonly problems: Problem[] = [];
   private readonly codes = new Set<ErrorCode>();
 
@@ -19,12 +23,15 @@ export class Findings {
 
   /** `field` is relative to the VM. */
   refuse(vm: DesiredVm, field: string, message: string, code?: ErrorCode): void {
-    this.add({ path: this.fleet.pathOf(vm, field), message }, code);
+    if (this.excluded.has(vm.key)) this.leftOut.add(vm.key);
+    else this.add({ path: this.fleet.pathOf(vm, field), message }, code);
   }
 
   /** A spare that cannot be had only leaves the rollout less room. */
   block({ key, spare }: DesiredVm, reason: string): void {
-    if (spare) this.warnings.add(`The spare ${key} is not available. ${reason}`);
+    if (this.excluded.has(key)) {
+      if (!spare) this.leftOut.add(key);
+    } else if (spare) this.warnings.add(`The spare ${key} is not available. ${reason}`);
     else this.blocked.push({ key, reason });
   }
 

@@ -11,7 +11,7 @@ import {
   isSameMachine,
   type Standing,
 } from "../standing.js";
-import { type Member, recordedMember } from "../work.js";
+import { type Member, memberOf, recordedMember } from "../work.js";
 import { appendTo, type Guest, guestsOf, type Platform, type World } from "../world.js";
 import type { Findings } from "./findings.js";
 
@@ -31,6 +31,8 @@ export interface Matching {
   subjects: Subject[];
   /** Declared members that cannot be decided now, and may count towards the floor if they answer again. */
   undecided: Map<DesiredVm, Member>;
+  /** What exists of the VMs that are hands off. */
+  handsOff: Map<DesiredVm, Member>;
   /** What the fleet owns and does not list. */
   unlisted: Map<string, Standing>;
 }
@@ -167,10 +169,21 @@ function lastMarkOf(
   return recorded || inherited.nics.some(({ address }) => address !== undefined) ? inherited : undefined;
 }
 
+function describeHandsOff(vm: DesiredVm, foundAs: string, standing: Standing | undefined): string {
+  const isMissing = !standing || standing.status === "absent" || standing.status === "retained";
+  const rename = foundAs === vm.key ? "" : ` It still has the key ${foundAs}, so keep formerly.`;
+  return `${vm.key} is hands off: ${isMissing ? "it is not created" : "nothing is done to it"}, and it counts as down.${rename}`;
+}
+
 /** Pairs each declared VM with the VM that it is, if any. */
 export function matchFleet(input: MatchInput, findings: Findings): Matching {
   const { fleet, census, world, disowned, mintUid } = input;
-  const matching: Matching = { subjects: [], undecided: new Map(), unlisted: new Map(census.byKey) };
+  const matching: Matching = {
+    subjects: [],
+    undecided: new Map(),
+    handsOff: new Map(),
+    unlisted: new Map(census.byKey),
+  };
   const strangers = indexStrangers(world);
 
   for (const group of fleet.groups) {
@@ -183,6 +196,12 @@ export function matchFleet(input: MatchInput, findings: Findings): Matching {
         if (record) matching.undecided.set(vm, recordedMember(record, vm.key));
       };
       matching.unlisted.delete(key);
+      if (vm.handsOff) {
+        const member = own ? memberOf(own, record) : record && recordedMember(record, key);
+        if (member) matching.handsOff.set(vm, member);
+        findings.warnings.add(describeHandsOff(vm, key, standing));
+        continue;
+      }
       if (vm.spare && own && !own.mark.spare) {
         const message = `A spare needs the key "${key}", which a VM has. Delete that first.`;
         findings.add({ path: `${group.path}.rollout.surge`, message });
@@ -195,6 +214,11 @@ export function matchFleet(input: MatchInput, findings: Findings): Matching {
         continue;
       }
       const have = existing?.guest;
+      if (!have && vm.adopt?.isRequired) {
+        const message = `There is no unmanaged VM named ${vm.name} to adopt, and "required" forbids creating it. Check its name.`;
+        findings.refuse(vm, "adopt", message);
+        continue;
+      }
       const platform = choosePlatform(vm, (have ?? own)?.driver ?? record?.driver, world, findings);
       if (!platform) continue;
       if (!have && platform.silent.some(({ host }) => host === null || platform.hosts.length === 0)) {

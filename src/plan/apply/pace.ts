@@ -26,12 +26,19 @@ const restarts = (tasks: readonly Task[]): number => tasks.filter(({ step }) => 
 
 const pathOf = ({ path }: DesiredGroup): string => (path ? `${path}.rollout` : "rollout");
 
-/** The budget for a group's changes, or `undefined` after refusing one that permits no progress. */
+/** Why no member can be taken down while the `idle` ones count as down, if none can. */
+export function whyNoRoom({ floor, surge }: Budget, size: number, idle: readonly string[]): string | undefined {
+  if (idle.length === 0 || size + surge - idle.length > floor) return undefined;
+  return `${floor} must stay available, and none can restart without ${listed(idle)}. Bring that back first, or lower the floor.`;
+}
+
+/** The budget for a group's changes, or `undefined` after refusing one that permits no progress. `idle` members count as down. */
 export function budgetFor(
   group: DesiredGroup,
   changes: readonly Task[],
   surge: number | null,
   findings: Findings,
+  idle: readonly string[] = [],
 ): Budget | undefined {
   const budget = resolveBudget(group.policy, {
     size: sizeOf(group),
@@ -39,9 +46,13 @@ export function budgetFor(
     disruptive: restarts(changes),
     surge,
   });
-  if (!("refusal" in budget)) return budget;
-  findings.add({ path: pathOf(group), message: budget.refusal });
-  return undefined;
+  if ("refusal" in budget) {
+    findings.add({ path: pathOf(group), message: budget.refusal });
+    return undefined;
+  }
+  const fault = whyNoRoom(budget, sizeOf(group), idle);
+  if (fault && restarts(changes) > 0) findings.add({ path: pathOf(group), message: fault }, "floor");
+  return budget;
 }
 
 /** One group's rollouts. Creates come first and deletes last, so that it is at its largest while its members restart. */

@@ -20,7 +20,7 @@ export function planUnfinished(roster: Roster): HostWork {
   for (const member of roster.present) {
     const { from, to, resume } = pendingMove(member.guest.mark) ?? {};
     const finish = finishMoveTask(member);
-    if (!finish || !answering.has(from ?? "") || !answering.has(to ?? "")) continue;
+    if (!finish || roster.isHandsOff(member) || !answering.has(from ?? "") || !answering.has(to ?? "")) continue;
     const task = { ...finish, member };
     if (resume && roster.paceOf(member).isBlind) {
       const reason = `A move that restarts it was cut off. Give the fleet "${member.fleet}" in the option fleets, or apply it.`;
@@ -47,7 +47,9 @@ function startNode(roster: Roster, member: Present): WorkNode {
  */
 export function planRevival(roster: Roster, vms: readonly VmName[]): HostWork {
   const uids = new Set(vms.map(({ uid }) => uid));
-  const back = roster.present.filter(({ uid, guest }) => uids.has(uid) && !guest.mark.rules.stopped);
+  const back = roster.present.filter(
+    (it) => uids.has(it.uid) && !it.guest.mark.rules.stopped && !roster.isHandsOff(it),
+  );
   const blocked = vms.flatMap(({ fleet, uid }): Blocked[] => {
     const standing = roster.censuses.get(fleet)?.byUid.get(uid);
     return standing && "reason" in standing ? [{ key: standing.record?.mark.key ?? uid, reason: standing.reason }] : [];

@@ -6,6 +6,7 @@ import { resolveFloor } from "../../rollout/budget.js";
 import type { RolloutPolicy } from "../../rollout/policy.js";
 import { sizeOf } from "../apply/pace.js";
 import type { Census } from "../census.js";
+import { findHandsOff, HANDS_OFF, type HandsOffTest } from "../hands-off.js";
 import { isMarked, type MarkedGuest } from "../standing.js";
 import { type Member, memberOf, recordedMember } from "../work.js";
 import { appendTo, type Guest, type World } from "../world.js";
@@ -33,6 +34,8 @@ export class Roster {
   readonly present: Present[] = [];
   /** What the drivers have said so far. A planner assumes that any other VM can move live. */
   readonly mobility = new Map<Guest, Mobility>();
+  /** By the last apply, or by a declaration that may not have been applied yet. */
+  readonly isHandsOff: HandsOffTest;
   private readonly byGuest = new Map<Guest, Present>();
   private readonly groups = new Map<string, Member[]>();
 
@@ -41,6 +44,8 @@ export class Roster {
     readonly censuses: ReadonlyMap<string, Census>,
     private readonly declared: readonly DesiredFleet[],
   ) {
+    const tests = [findHandsOff(world), findHandsOff(world, declared)];
+    this.isHandsOff = (member) => tests.some((test) => test(member));
     for (const [key, standing] of [...censuses.values()].flatMap(({ byKey }) => [...byKey])) {
       if (standing.status === "present") {
         const member = { ...memberOf(standing.guest, standing.record), guest: standing.guest };
@@ -71,7 +76,7 @@ export class Roster {
     const { group: name, rules } = member.guest.mark;
     const fleet = this.declared.find((it) => it.name === member.fleet);
     const group = fleet?.groups.find((it) => it.name === (name ?? null));
-    const peers = this.groups.get(groupKey(member)) ?? [];
+    const peers = (this.groups.get(groupKey(member)) ?? []).filter((peer) => !this.isHandsOff(peer));
     // The declaration may not have been applied yet, so the stricter of the two holds.
     const declaredFloor = group ? resolveFloor(group.policy, sizeOf(group)) : 0;
     const floor = peers.reduce((most, peer) => Math.max(most, markOf(peer)?.rules.floor ?? 0), declaredFloor);
@@ -81,6 +86,7 @@ export class Roster {
 
   /** Why the member may not go down while `alsoDown` others of its group are. */
   whyStaysUp(member: Present, alsoDown = 0): string | undefined {
+    if (this.isHandsOff(member)) return HANDS_OFF;
     const { floor, peers, isBlind } = this.paceOf(member);
     const { mark, phase, state } = member.guest;
     if (phase === "unconfirmed" || needsApply(mark)) return "it has an unfinished change: apply its fleet";
@@ -97,6 +103,7 @@ export class Roster {
 
   /** Why the member cannot go to any host. */
   whyFixed(member: Present, mayRestart: boolean): string | undefined {
+    if (this.isHandsOff(member)) return HANDS_OFF;
     const { rules } = member.guest.mark;
     const mobility = this.mobility.get(member.guest);
     if (mobility?.how === "never") return mobility.reason;
