@@ -18,6 +18,14 @@ export async function readText(path: string): Promise<string | undefined> {
   }
 }
 
+/** Like `readText`, but passes over a file that this user may not read, as `ssh` does with `known_hosts`. */
+export function readIfAllowed(path: string): Promise<string | undefined> {
+  return readText(path).catch((error: DroverError) => {
+    if (/^(EACCES|EPERM)$/.test(Object(error.cause).code)) return undefined;
+    throw error;
+  });
+}
+
 /** The text of a file that the SSH option `option` names. */
 export async function readNamedFile(path: string, option: string): Promise<string> {
   const text = await readText(path);

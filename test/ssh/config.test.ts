@@ -30,6 +30,7 @@ describe("ssh_config", () => {
     ["mixed line ends and lines of spaces", Buffer.from("Host a\r\n \t\nUser me\rPort 2222\n\n\n")],
     ["a comment in other scripts", Buffer.from(`# \u670d\u52a1\u5668 \u{1f680}\n${text}`)],
     ["a Latin-1 comment", Buffer.from(`# caf\u00e9\n${text}`, "latin1")],
+    ["a keyword under IgnoreUnknown", Buffer.from(`IgnoreUnknown Odd*\nOddity yes\n${text}`)],
     ["keywords of other versions", Buffer.from(`UseKeychain yes\n${text}`)],
   ])("is read when saved with %s", async (_how, bytes) => {
     const file = kit.write("config", bytes);
@@ -72,6 +73,9 @@ describe("ssh_config", () => {
     ["Match exec %z", "invalid-input", "%z is not a token"],
     ["Match version 10", "unsupported", 'transport: "openssh"'],
     ["CanonicalizeHostname yes\nCanonicalDomains lan", "unsupported", 'transport: "openssh"'],
+    ["CanonicalizeHostname yes\nCanonicalizePermittedCNAMEs *:*", "unsupported", 'transport: "openssh"'],
+    ["Host b\nStrictHostKeyCheking yes", "invalid-input", "stricthostkeycheking is not known"],
+    ['RefuseConnection "use gate"', "invalid-input", "use gate"],
     ["ProxyCommand x\nProxyUseFdpass yes", "unsupported", 'transport: "openssh"'],
   ])("%j is refused", async (config, code, words) => {
     expect(await failureOf(routeOf("a", config))).toMatchObject({ code, message: expect.stringContaining(words) });

@@ -1,9 +1,21 @@
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, vi } from "vitest";
+import { resolveRoute } from "../../src/ssh/config/route.js";
+import { judgeKey, loadTrust } from "../../src/ssh/trust/policy.js";
 import { logIn } from "./behaviour/connections.js";
 import { failureOf } from "./support/clients.js";
 import { inProcess } from "./support/in-process.js";
 import { makeKey } from "./support/keys.js";
 import { useKit } from "./support/kit.js";
+
+// The tests may run as root, whom no mode keeps out.
+vi.mock("node:fs/promises", async (original) => {
+  const real = await original<typeof import("node:fs/promises")>();
+  const readFile = (path: string) =>
+    path.endsWith("/forbidden")
+      ? Promise.reject(Object.assign(new Error("denied"), { code: "EACCES" }))
+      : real.readFile(path);
+  return { ...real, readFile };
+});
 
 const kit = useKit(inProcess);
 
@@ -51,6 +63,40 @@ describe("known_hosts", () => {
     const { via, ssh, hostKey } = await kit.bastion();
     kit.configure(`RevokedHostKeys ${kit.write("revoked", `${hostKey.publicKey}\n`)}`);
     expect((await failureOf(logIn(via, ssh))).message).toContain(`is revoked in ${kit.folder}/revoked:1`);
+  });
+
+  it("does not pass over KnownHostsCommand, unless the key is pinned", async () => {
+    const { via, ssh, hostKey, server } = await kit.bastion({ config: ["KnownHostsCommand /bin/true"] });
+    expect(await failureOf(logIn(via, ssh))).toMatchObject({ code: "unsupported" });
+    expect(server.logins()).toBe(0);
+    expect(await logIn(via, { ...ssh, hostKey: hostKey.publicKey })).toBe("in\n");
+  });
+
+  it("takes no new key that it has nowhere to record", async () => {
+    const { via, ssh } = await kit.bastion({ config: ["UserKnownHostsFile none"] });
+    expect((await failureOf(logIn(via, { ...ssh, acceptNewHostKeys: true }))).message).toContain("cannot be recorded");
+  });
+
+  it("refuses an RSA key below RequiredRSASize, even if it is pinned", async () => {
+    const { via, ssh, hostKey } = await kit.bastion({ hostKeys: [makeKey("rsa")], config: ["RequiredRSASize 2049"] });
+    expect((await failureOf(logIn(via, { ...ssh, hostKey: hostKey.publicKey }))).message).toContain("2049 bits");
+  });
+
+  it("is also asked about the address under CheckHostIP", async () => {
+    const [key, other] = [makeKey(), makeKey()];
+    kit.know(`db ${key.publicKey}`, `192.0.2.1,127.0.0.1 ${other.publicKey}`);
+    const options = { configFile: kit.configure("CheckHostIP yes") };
+    const [hop] = await resolveRoute({ host: "db" }, options, new AbortController().signal);
+    const trust = await loadTrust(hop, options);
+    const verdicts = ["192.0.2.1", "192.0.2.2", "127.0.0.1"].map((at) =>
+      judgeKey(trust, key.parsed.getPublicSSH(), at),
+    );
+    expect(verdicts).toMatchObject([{ kind: "changed", recordName: "192.0.2.1" }, "trusted", "trusted"]);
+  });
+
+  it("is passed over where this user may not read it", async () => {
+    const { via, ssh } = await kit.bastion({ config: [`GlobalKnownHostsFile ${kit.folder}/forbidden`] });
+    expect(await logIn(via, ssh)).toBe("in\n");
   });
 
   it("is read from ~/.ssh, as are the usual keys, when there is no configuration", async () => {

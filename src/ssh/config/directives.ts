@@ -1,5 +1,6 @@
 import { type Problem, ValidationError } from "../../base/errors.js";
 import { readPort } from "../destination.js";
+import { ALIASES } from "./keywords.js";
 
 /** One line of `ssh_config`. */
 export interface Directive {
@@ -48,6 +49,12 @@ export function readTime(text: string): number | undefined {
   return parts.reduce((sum, [, count, unit = ""]) => sum + Number(count) * (SECONDS[unit] ?? 0) * 1000, 0);
 }
 
+/** Reads an amount such as `512M` as bytes. `default` is 0. */
+export function readSize(text: string): number | undefined {
+  const [, count, unit = ""] = /^(\d+(?:\.\d+)?)([bkmgt]?)$/.exec(text.toLowerCase()) ?? [];
+  return text === "default" ? 0 : count === undefined ? undefined : Number(count) * 1024 ** "bkmgt".indexOf(unit);
+}
+
 type Rule = [accepts: (value: string) => boolean, expected: string];
 const oneOf = (...choices: string[]): Rule => [
   (value) => [...choices, "true", "false"].includes(value.toLowerCase()),
@@ -56,6 +63,11 @@ const oneOf = (...choices: string[]): Rule => [
 const ONE_WORD: Rule = [(value) => value !== "", "one value, in quotes if it holds a space"];
 const NAME: Rule = [(value) => /^[^\s\p{Cc}\p{Cf}\p{Pi}\p{Pf}]+$/u.test(value), "one name"];
 const TIME: Rule = [(value) => readTime(value) !== undefined, "a number of seconds"];
+const NUMBER: Rule = [(value) => /^\d+$/.test(value), "a whole number"];
+// Any name passes, since a later OpenSSH may have it. Only a list that takes away, or one of key types, has wildcards.
+const NAMES: Rule = [(list) => /^-.|^[^A-Z*?!]+$/.test(list), "a list with commas of names that ssh -Q prints"];
+const KEY_TYPES: Rule = [(list) => /^-.|^[^A-Z]+$/.test(list), NAMES[1]];
+const SWITCHES = ["identitiesonly", "checkhostip", "passwordauthentication", "kbdinteractiveauthentication"];
 
 /** The one-word settings that decide where and how a connection is made, so that a slip in them must not pass. */
 const RULES = new Map<string, Rule>([
@@ -67,10 +79,33 @@ const RULES = new Map<string, Rule>([
   ["port", [(value) => readPort(value) !== undefined, "a port from 1 to 65535"]],
   ["connecttimeout", TIME],
   ["serveraliveinterval", TIME],
-  ["serveralivecountmax", [(value) => /^\d+$/.test(value), "a whole number"]],
-  ["identitiesonly", oneOf("yes", "no")],
+  ["serveralivecountmax", NUMBER],
+  ["requiredrsasize", NUMBER],
+  ["revokedhostkeys", ONE_WORD],
+  ["ciphers", NAMES],
+  ["macs", NAMES],
+  ["kexalgorithms", NAMES],
+  ["hostkeyalgorithms", KEY_TYPES],
+  ["pubkeyacceptedalgorithms", KEY_TYPES],
+  ...SWITCHES.map((keyword): [string, Rule] => [keyword, oneOf("yes", "no")]),
+  ["pubkeyauthentication", oneOf("yes", "no", "unbound", "host-bound")],
   ["stricthostkeychecking", oneOf("yes", "no", "ask", "accept-new", "off")],
 ]);
+
+/** What a setting of several words should have been, if it is wrong. */
+function expectedWords(keyword: string, words: string[]): string | undefined {
+  const [first = "", second = "none"] = words;
+  if (
+    keyword === "rekeylimit" &&
+    (words.length > 2 || readSize(first) === undefined || readTime(second) === undefined)
+  ) {
+    return "an amount such as 1G, and perhaps a time";
+  }
+  const mixesNone = keyword === "userknownhostsfile" || keyword === "globalknownhostsfile";
+  return mixesNone && words.length > 1 && words.some((word) => word.toLowerCase() === "none")
+    ? "files, or none alone"
+    : undefined;
+}
 
 function readLine(line: string, where: string): Directive | string {
   const [, keyword, raw = ""] = /^"?([a-z][a-z0-9]*)"?(?:[ \t]*=[ \t]*|[ \t]+|$)(.*)$/is.exec(line) ?? [];
@@ -79,9 +114,11 @@ function readLine(line: string, where: string): Directive | string {
   if (!words) return `${keyword} has a quote that is not closed.`;
   const [value] = words;
   if (value === undefined) return `${keyword} needs a value.`;
-  const rule = RULES.get(keyword.toLowerCase());
+  const name = ALIASES.get(keyword.toLowerCase()) ?? keyword.toLowerCase();
+  const rule = RULES.get(name);
   if (rule && (words.length > 1 || !rule[0](value))) return `${keyword} takes ${rule[1]}.`;
-  return { keyword: keyword.toLowerCase(), words, raw, where };
+  const expected = expectedWords(name, words);
+  return expected ? `${keyword} takes ${expected}.` : { keyword: name, words, raw, where };
 }
 
 /** The directives of one file, or an error that lists every bad line. */

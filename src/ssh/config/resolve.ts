@@ -1,10 +1,12 @@
 import { stat } from "node:fs/promises";
 import type { Destination } from "../destination.js";
+import { USE_OPENSSH } from "../errors.js";
 import { expandHome, readNamedFile, readText, systemSshFile, userSshFile } from "../files.js";
 import type { SshOptions } from "../options.js";
 import { matchesList } from "../patterns.js";
 import { configError, type Directive, readDirectives } from "./directives.js";
 import { expandInclude } from "./include.js";
+import { KEYWORDS } from "./keywords.js";
 import { matches, readCriteria } from "./match.js";
 import { Settings } from "./settings.js";
 
@@ -14,8 +16,10 @@ const DEEPEST_INCLUDE = 16;
 async function readOwnFile(path: string): Promise<string> {
   const text = await readText(path);
   if (!text || !process.getuid) return text ?? "";
-  const { uid, mode } = await stat(path);
-  if ((mode & 0o002) === 0 && (uid === 0 || uid === process.getuid())) return text;
+  const { uid, gid, mode } = await stat(path);
+  // Debian's ssh lets the user's own group write.
+  const othersWrite = gid === process.getgid?.() ? 0o002 : 0o022;
+  if ((mode & othersWrite) === 0 && (uid === 0 || uid === process.getuid())) return text;
   throw configError([{ path, message: "Other users can change this file. Make it your own, with mode 600." }]);
 }
 
@@ -51,10 +55,19 @@ class Reader {
         active = applies && (await matches(directive, settings, this.signal));
       } else if (directive.keyword === "include") {
         await this.#include(directive, base, depth + 1, active);
+      } else if (!KEYWORDS.has(directive.keyword)) {
+        this.#refuseUnknown(directive);
       } else if (active) {
         settings.add(directive);
       }
     }
+  }
+
+  /** As in `ssh`, this holds for every block: the line may be a misspelt Host. */
+  #refuseUnknown({ keyword, where }: Directive): void {
+    if (matchesList(keyword, this.settings.choice("ignoreunknown")?.split(",") ?? [])) return;
+    const message = `The keyword ${keyword} is not known. Correct it, or list it under IgnoreUnknown. If only your ssh knows it: ${USE_OPENSSH}`;
+    throw configError([{ path: where, message }]);
   }
 
   async #include(directive: Directive, base: string, depth: number, applies: boolean): Promise<void> {

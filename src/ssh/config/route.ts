@@ -1,9 +1,10 @@
+import { isIP } from "node:net";
 import { systemClock } from "../../base/clock.js";
 import { DroverError } from "../../base/errors.js";
 import { parseDuration } from "../../base/units.js";
 import { withDeadline } from "../../base/wait.js";
 import { type Destination, formatTarget, readDestination } from "../destination.js";
-import { labelOf, type Named, USE_OPENSSH } from "../errors.js";
+import { clause, labelOf, type Named, USE_OPENSSH } from "../errors.js";
 import {
   DEFAULT_CONNECT_TIMEOUT_MS,
   DEFAULT_KEEPALIVE_COUNT,
@@ -40,17 +41,22 @@ function jumpsOf(settings: Settings): Destination[] {
 
 /** Going on without these would reach another host than `ssh` does, or none. */
 function refuseUnsupported(settings: Settings): void {
-  const dots = settings.hostName.split(".").length - 1;
+  const { hostName } = settings;
+  const canonicalizes = (settings.choice("canonicalizehostname") ?? "no") !== "no" && !isIP(hostName);
   const searchesDomains =
-    (settings.choice("canonicalizehostname") ?? "no") !== "no" &&
-    dots <= Number(settings.choice("canonicalizemaxdots") ?? 1) &&
-    !settings.hostName.includes(":");
+    canonicalizes && hostName.split(".").length - 1 <= Number(settings.choice("canonicalizemaxdots") ?? 1);
   const passesDescriptor = settings.given("proxycommand") && settings.choice("proxyusefdpass") === "yes";
   const needs: [string, boolean | undefined][] = [
     ["CanonicalDomains", searchesDomains],
+    ["CanonicalizeFallbackLocal", searchesDomains && settings.choice("canonicalizefallbacklocal") === "no"],
+    ["CanonicalizePermittedCNAMEs", canonicalizes],
+    ["CanonicalizeHostname", canonicalizes && hostName.endsWith(".")],
     ["ProxyUseFdpass", passesDescriptor],
     ["BindInterface", true],
   ];
+  const refusal = settings.get("refuseconnection");
+  if (refusal)
+    throw configError([{ path: refusal.where, message: `RefuseConnection: ${clause(refusal.words.join(" "))}.` }]);
   for (const [keyword, applies] of needs) {
     const directive = applies && settings.given(keyword.toLowerCase());
     if (!directive) continue;

@@ -1,10 +1,21 @@
 import { createHash } from "node:crypto";
 import { homedir, hostname } from "node:os";
+import ipaddr from "ipaddr.js";
 import type { Destination } from "../destination.js";
 import { expandHome, localUser } from "../files.js";
 import { configError, type Directive } from "./directives.js";
 
 const REPEATABLE = new Set(["identityfile", "certificatefile"]);
+
+const LEAST_RSA_BITS = 1024;
+
+/** An address has many spellings, such as 127.1, and `ssh` keeps its key under one of them. */
+function usualSpelling(host: string): string {
+  if (!ipaddr.isValid(host) || host.includes("%")) return host;
+  const address = ipaddr.parse(host);
+  const isMapped = address instanceof ipaddr.IPv6 && address.isIPv4MappedAddress();
+  return isMapped ? `::ffff:${address.toIPv4Address()}` : address.toString();
+}
 
 /** What `ssh_config` has said so far about one destination. The first value given for a keyword wins. */
 export class Settings {
@@ -44,7 +55,7 @@ export class Settings {
 
   /** Ends the first reading. From here on HostName is fixed, and Host lines are matched against it. */
   fixHostName(): void {
-    this.#finalHostName = this.hostName.toLowerCase();
+    this.#finalHostName = usualSpelling(this.hostName.toLowerCase());
   }
 
   get isFinal(): boolean {
@@ -63,6 +74,10 @@ export class Settings {
 
   get user(): string {
     return this.destination.user ?? this.get("user")?.words[0] ?? localUser();
+  }
+
+  get leastRsaBits(): number {
+    return Math.max(LEAST_RSA_BITS, Number(this.choice("requiredrsasize") ?? 0));
   }
 
   /** Fills in `%h` and the other tokens. */

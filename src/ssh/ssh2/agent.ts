@@ -3,11 +3,13 @@ import type { Settings } from "../config/settings.js";
 import { expandHome } from "../files.js";
 import type { SshOptions } from "../options.js";
 
+const USUAL_AGENT = process.platform === "win32" ? "\\\\.\\pipe\\openssh-ssh-agent" : undefined;
+
 export function agentSocket(settings: Settings, { agent }: SshOptions): string | undefined {
   if (agent !== undefined) return agent === false ? undefined : expandHome(agent);
   const directive = settings.get("identityagent");
   const value = directive?.words[0];
-  if (!directive || value === undefined || value === "SSH_AUTH_SOCK") return process.env.SSH_AUTH_SOCK || undefined;
+  if (!directive || value === undefined || value === "SSH_AUTH_SOCK") return process.env.SSH_AUTH_SOCK || USUAL_AGENT;
   if (value === "none") return undefined;
   return /^\$\w+$/.test(value) ? process.env[value.slice(1)] : settings.expandPath(value, directive);
 }

@@ -1,3 +1,4 @@
+import { Socket } from "node:net";
 import type { Duplex } from "node:stream";
 import type { Client } from "ssh2";
 import { DroverError } from "../../base/errors.js";
@@ -5,7 +6,7 @@ import { untilAborted } from "../../base/wait.js";
 import type { Hop } from "../config/route.js";
 import { clause, USE_OPENSSH, unreachable } from "../errors.js";
 import { describeKey } from "../trust/keys.js";
-import { expectedTypes, judgeKey, recordKey, type Trust } from "../trust/policy.js";
+import { expectedKeys, judgeKey, recordKey, type Trust } from "../trust/policy.js";
 import { hostKeyError } from "../trust/refusal.js";
 import { chooseAlgorithms } from "./algorithms.js";
 import type { Login } from "./login.js";
@@ -24,7 +25,10 @@ function explain(error: Ssh2Error, { hop, login }: Handshake): DroverError {
   if (error.level === "client-authentication") return login.failure();
   if (/too many authentication failures/i.test(error.message)) return login.failure(clause(error.message));
   if (/no matching/i.test(error.message)) {
-    const message = `${hop.label} shares no algorithm with ssh2 (${clause(error.message)}). ${USE_OPENSSH}`;
+    const remedy = /host key/i.test(error.message)
+      ? 'A server that signs only with SHA-1 needs "HostKeyAlgorithms +ssh-rsa" in ssh_config.'
+      : "Check Ciphers, MACs and KexAlgorithms in ssh_config.";
+    const message = `${hop.label} shares no algorithm with ssh2 (${clause(error.message)}). ${remedy} ${USE_OPENSSH}`;
     return new DroverError("unsupported", message, { host: hop.name, cause: error });
   }
   return unreachable(hop, error.message, error);
@@ -41,7 +45,7 @@ export async function shakeHands(handshake: Handshake, signal: AbortSignal): Pro
     const hostVerifier = (key: Buffer): boolean => {
       // Asked again at each change of session keys.
       if (accepted) return accepted.equals(key);
-      const verdict = judgeKey(trust, key);
+      const verdict = judgeKey(trust, key, socket instanceof Socket ? socket.remoteAddress : undefined);
       if (typeof verdict !== "string") {
         reject(hostKeyError(hop, describeKey(key), verdict));
         return false;
@@ -57,7 +61,7 @@ export async function shakeHands(handshake: Handshake, signal: AbortSignal): Pro
     client.connect({
       sock: socket,
       username: hop.settings.user,
-      algorithms: chooseAlgorithms(hop.settings, expectedTypes(trust)),
+      algorithms: chooseAlgorithms(hop.settings, expectedKeys(trust)),
       hostVerifier,
       authHandler: (allowed, _partial, attempt) => {
         // By now the server has proved that the key is its own.

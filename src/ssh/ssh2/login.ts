@@ -4,6 +4,7 @@ import type { Hop } from "../config/route.js";
 import { authFailed, USE_OPENSSH } from "../errors.js";
 import type { SshOptions } from "../options.js";
 import { Agent, agentSocket } from "./agent.js";
+import { settingAgainst } from "./algorithms.js";
 import { type Identity, isHardwareKey, loadIdentities } from "./identities.js";
 
 /** Chooses each attempt to log in to one hop, in the order of OpenSSH, and explains a failure. */
@@ -26,7 +27,8 @@ export class Login {
     const agent = socket === undefined ? undefined : new Agent(socket, over);
     const login = new Login(hop, identities, agent, hop.isDestination ? options.password : undefined);
     const held = await agent?.list();
-    if (agent && held) agent.offered = login.#choose(held);
+    if (agent && held)
+      agent.offered = login.#choose(held.filter((key) => login.#allows(key, `the agent's ${key.type} key`)));
     else if (agent) login.#skipped.push(`the agent at ${socket} (it does not answer)`);
     return login;
   }
@@ -43,6 +45,12 @@ export class Login {
       held.filter((key) => publicKey?.equals(key.getPublicSSH())),
     );
     return [...new Set(this.hop.settings.choice("identitiesonly") === "yes" ? named : [...named, ...held])];
+  }
+
+  #allows(key: ParsedKey, name: string): boolean {
+    const setting = settingAgainst(key.getPublicSSH(), this.hop.settings);
+    if (setting) this.#skipped.push(`${name} (${setting} rules it out)`);
+    return !setting;
   }
 
   #may(method: string, keyword: string): boolean {
@@ -70,6 +78,7 @@ export class Login {
         this.#skipped.push(`${name} (${key})`);
         continue;
       }
+      if (!this.#allows(key, name)) continue;
       this.#tried.push(name);
       yield { type: "publickey", username, key };
     }

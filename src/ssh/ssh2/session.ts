@@ -9,6 +9,7 @@ import type { Hop } from "../config/route.js";
 import { linkLost, RefusedError, type Request, released } from "../errors.js";
 import { atMost, FAREWELL_MS, type Link, reasonOf } from "../link.js";
 import { type Channel, SshStream } from "../stream.js";
+import { rekeying } from "./rekeying.js";
 
 /** The connection to one hop. It owns its socket, and the session that the socket runs through. */
 export class Session implements Link {
@@ -19,6 +20,7 @@ export class Session implements Link {
   readonly #socketClosed: Promise<void>;
   #watchdog: NodeJS.Timeout | undefined;
   #isOpenSsh = false;
+  #countForRekeying: ((bytes: number) => void) | undefined;
   // ssh2 cannot send SSH_MSG_IGNORE. Cancelling a forward that was never made does as little, and draws no reply.
   readonly #acknowledger = new Acknowledger(() => this.#isUp && this.client.unforwardIn("localhost", 0));
 
@@ -61,6 +63,8 @@ export class Session implements Link {
     if (!this.#isUp) lose("it was closed");
     if (this.ended.aborted) return;
 
+    this.#countForRekeying = rekeying(client, hop.settings, this.ended);
+
     // Counting ticks, not time, so that a stall of this process is not taken for a dead link.
     let silentTicks = 0;
     this.#watchdog = setInterval(() => {
@@ -69,6 +73,7 @@ export class Session implements Link {
     }, hop.keepaliveIntervalMs);
     socket.prependListener("data", (chunk: Buffer) => {
       if (this.#isOpenSsh) this.#acknowledger.heard(chunk.length);
+      this.#countForRekeying?.(chunk.length);
       silentTicks = 0;
       if (!this.ended.aborted) this.#watchdog?.refresh();
     });
@@ -115,6 +120,7 @@ export class Session implements Link {
       write: (chunk, done) => {
         batchWrites(this.socket);
         this.#acknowledger.spoke();
+        this.#countForRekeying?.(chunk.length);
         if (this.#isUp && channel.writable) channel.write(chunk, done);
         else done();
       },

@@ -23,11 +23,19 @@ export interface KeyDescription {
 
 export const describeKey = (key: Buffer): KeyDescription => ({ type: typeOf(key), fingerprint: fingerprintOf(key) });
 
+export function isTooShort(key: Buffer, leastRsaBits: number): boolean {
+  if (typeOf(key) !== "ssh-rsa") return false;
+  // The type and the exponent come before the modulus, each after its length.
+  let at = 0;
+  for (let field = 0; field < 2 && at + 4 <= key.length; field++) at += 4 + key.readUInt32BE(at);
+  return BigInt(`0x0${key.toString("hex", at + 4)}`).toString(2).length < leastRsaBits;
+}
+
 /** Reads `type base64 [comment]` into wire format. */
 export function readPublicKey(text: string): Buffer | undefined {
   const [type, base64 = ""] = text.trim().split(/\s+/, 2);
   const key = Buffer.from(base64, "base64");
-  return type && typeOf(key) === type ? key : undefined;
+  return type && algorithmsFor(typeOf(key)).includes(type) ? key : undefined;
 }
 
 export function readPin(text: string): Pin | undefined {

@@ -28,7 +28,9 @@ export function findKnownKeys(text: string, file: string, name: string): KnownKe
     const marker = written?.toLowerCase();
     if (marker !== undefined && marker !== "revoked" && marker !== "cert-authority") return [];
     const key = hosts !== undefined && covers(hosts, name) ? readPublicKey(rest) : undefined;
-    return key ? [{ marker, key, file, line: index + 1 }] : [];
+    // Node reads base64 past any stray mark, and `ssh` does not. A damaged line may still revoke.
+    const isIntact = marker === "revoked" || rest.split(/\s+/)[1] === key?.toString("base64");
+    return key && isIntact ? [{ marker, key, file, line: index + 1 }] : [];
   });
 }
 

@@ -1,11 +1,13 @@
 import { appendFile } from "node:fs/promises";
+import ipaddr from "ipaddr.js";
 import { DroverError, messageOf } from "../../base/errors.js";
+import { configError, type Directive } from "../config/directives.js";
 import type { Hop } from "../config/route.js";
 import type { Settings } from "../config/settings.js";
 import { USE_OPENSSH } from "../errors.js";
-import { expandHome, readNamedFile, readText, readyForAppending, systemSshFile, userSshFile } from "../files.js";
+import { expandHome, readIfAllowed, readNamedFile, readyForAppending, systemSshFile, userSshFile } from "../files.js";
 import type { SshOptions } from "../options.js";
-import { describeKey, fingerprintOf, type Pin, pinsFor, readPublicKey, typeOf } from "./keys.js";
+import { describeKey, fingerprintOf, isTooShort, type Pin, pinsFor, readPublicKey, typeOf } from "./keys.js";
 import { findKnownKeys, formatKnownKey, type KnownKey, recordName } from "./known-hosts.js";
 import { hostKeyError, type Refusal } from "./refusal.js";
 
@@ -16,17 +18,33 @@ export interface Trust {
   known: KnownKey[];
   /** Entries for the bare name, which `ssh` falls back to on another port than 22. */
   knownWithoutPort: KnownKey[];
+  /** The entries for the address that was reached, where `CheckHostIP` asks for that check. */
+  knownAt(address: string | undefined): { recordName: string; known: KnownKey[] } | undefined;
+  leastRsaBits: number;
   acceptsNew: boolean;
   /** Where a new key is recorded. */
   file: string | undefined;
   hashesNames: boolean;
 }
 
+function needsOpenSsh({ destination: { host } }: Settings, { where }: Directive, why: string): DroverError {
+  return new DroverError("unsupported", `${where}: ${why}. ${USE_OPENSSH}`, { host });
+}
+
+function trustedPath(settings: Settings, word: string, directive: Directive): string {
+  if (settings.given("proxyjump") && word.replaceAll("%%", "").includes("%C")) {
+    throw needsOpenSsh(settings, directive, "Behind a jump host, the file that %C names depends on the release of ssh");
+  }
+  return settings.expandPath(word, directive);
+}
+
 function knownHostsFiles(settings: Settings, options: SshOptions): { user: string[]; system: string[] } {
   const listed = (keyword: string, defaults: string[]): string[] => {
     const directive = settings.get(keyword);
     if (!directive) return defaults;
-    return settings.given(keyword) ? directive.words.map((word) => settings.expandPath(word, directive)) : [];
+    const takesTokens = keyword === "userknownhostsfile";
+    const words = settings.given(keyword) ? directive.words : [];
+    return words.map((word) => (takesTokens ? trustedPath(settings, word, directive) : expandHome(word)));
   };
   return {
     user: options.knownHostsFile
@@ -36,25 +54,37 @@ function knownHostsFiles(settings: Settings, options: SshOptions): { user: strin
   };
 }
 
-async function revokedByConfig({ settings, name }: Hop): Promise<KnownKey[]> {
+async function revokedByConfig(settings: Settings): Promise<KnownKey[]> {
   const directive = settings.given("revokedhostkeys");
   if (!directive) return [];
-  const file = settings.expandPath(directive.words[0] ?? "", directive);
+  const file = trustedPath(settings, directive.words[0] ?? "", directive);
   const text = await readNamedFile(file, `RevokedHostKeys at ${directive.where}`);
-  if (text.startsWith("SSHKRL")) {
-    const message = `${directive.where}: ${file} is a binary revocation list. ${USE_OPENSSH}`;
-    throw new DroverError("unsupported", message, { host: name });
-  }
+  if (text.startsWith("SSHKRL")) throw needsOpenSsh(settings, directive, `${file} is a binary revocation list`);
   return text.split("\n").flatMap((line, index): KnownKey[] => {
+    if (/^\s*(#|$)/.test(line)) return [];
     const key = readPublicKey(line);
-    return key ? [{ marker: "revoked", key, file, line: index + 1 }] : [];
+    // A line that is passed over could be the one that revokes this host.
+    if (!key) throw configError([{ path: `${file}:${index + 1}`, message: "Expected a public key to revoke." }]);
+    if (typeOf(key).includes("-cert-")) throw needsOpenSsh(settings, directive, `${file} revokes a certificate`);
+    return [{ marker: "revoked", key, file, line: index + 1 }];
   });
 }
 
 export async function loadTrust(hop: Hop, options: SshOptions): Promise<Trust> {
   const { settings } = hop;
   const { user, system } = knownHostsFiles(settings, options);
-  const files = await Promise.all([...user, ...system].map(async (file) => ({ file, text: await readText(file) })));
+  const pins = pinsFor(options.hostKey, hop.name, hop.isDestination);
+  const command = settings.given("knownhostscommand");
+  if (command && pins.length === 0) {
+    throw needsOpenSsh(
+      settings,
+      command,
+      `${hop.name} needs KnownHostsCommand, unless the SSH option hostKey pins its key`,
+    );
+  }
+  const files = await Promise.all(
+    [...user, ...system].map(async (file) => ({ file, text: await readIfAllowed(file) })),
+  );
   const find = (name: string): KnownKey[] => files.flatMap(({ file, text }) => findKnownKeys(text ?? "", file, name));
   const alias = settings.get("hostkeyalias")?.words[0]?.toLowerCase();
   const name = alias ?? recordName(settings.hostName, settings.port);
@@ -62,9 +92,17 @@ export async function loadTrust(hop: Hop, options: SshOptions): Promise<Trust> {
   const configAcceptsNew = ["accept-new", "no"].includes(settings.choice("stricthostkeychecking") ?? "");
   return {
     recordName: name,
-    pins: pinsFor(options.hostKey, hop.name, hop.isDestination),
-    known: [...find(name), ...(await revokedByConfig(hop))],
+    pins,
+    known: [...find(name), ...(await revokedByConfig(settings))],
     knownWithoutPort: alias || settings.port === 22 ? [] : find(settings.hostName),
+    knownAt(address) {
+      const applies = settings.choice("checkhostip") === "yes" && settings.choice("stricthostkeychecking") !== "no";
+      if (!applies || !address || address === settings.hostName || ipaddr.process(address).range() === "loopback")
+        return undefined;
+      const byAddress = recordName(address, settings.port);
+      return { recordName: byAddress, known: find(byAddress) };
+    },
+    leastRsaBits: settings.leastRsaBits,
     acceptsNew: options.acceptNewHostKeys ?? configAcceptsNew,
     file: user[0],
     hashesNames: settings.choice("hashknownhosts") === "yes",
@@ -73,27 +111,41 @@ export async function loadTrust(hop: Hop, options: SshOptions): Promise<Trust> {
 
 const plain = (entries: KnownKey[]): KnownKey[] => entries.filter(({ marker }) => marker === undefined);
 
-export function judgeKey(trust: Trust, key: Buffer): "trusted" | "new" | Refusal {
+/** `undefined` if the entries say nothing of the host. */
+function compare(recordName: string, entries: KnownKey[], key: Buffer): "trusted" | Refusal | undefined {
+  const recorded = plain(entries);
+  if (recorded.some((entry) => entry.key.equals(key))) return "trusted";
+  const other = recorded.find((entry) => typeOf(entry.key) === typeOf(key)) ?? recorded[0];
+  return other && { kind: "changed", recordName, file: other.file, line: other.line };
+}
+
+/** `address` is the one that the socket reached, if it went there directly. */
+export function judgeKey(trust: Trust, key: Buffer, address?: string): "trusted" | "new" | Refusal {
   const everything = [...trust.known, ...trust.knownWithoutPort];
   const revoked = everything.find((entry) => entry.marker === "revoked" && entry.key.equals(key));
   if (revoked) return { kind: "revoked", where: `${revoked.file}:${revoked.line}` };
+  if (isTooShort(key, trust.leastRsaBits)) return { kind: "short", leastBits: trust.leastRsaBits };
   if (trust.pins.length > 0) {
     return trust.pins.some((pin) => pin.fingerprint === fingerprintOf(key)) ? "trusted" : { kind: "unpinned" };
   }
-  const recorded = plain(trust.known);
-  if (recorded.some((entry) => entry.key.equals(key))) return "trusted";
-  const other = recorded.find((entry) => typeOf(entry.key) === typeOf(key)) ?? recorded[0];
-  if (other) return { kind: "changed", recordName: trust.recordName, file: other.file, line: other.line };
+  const there = trust.knownAt(address);
+  const byAddress = there && compare(there.recordName, there.known, key);
+  if (typeof byAddress === "object") return byAddress;
+  const byName = compare(trust.recordName, trust.known, key);
+  if (byName) return byName;
   if (plain(trust.knownWithoutPort).some((entry) => entry.key.equals(key))) return "trusted";
   if (everything.some(({ marker }) => marker === "cert-authority")) return { kind: "needs-certificate" };
-  return trust.acceptsNew ? "new" : { kind: "unknown" };
+  if (!trust.acceptsNew) return { kind: "unknown" };
+  return trust.file === undefined ? { kind: "unrecordable", why: "UserKnownHostsFile is none" } : "new";
 }
 
 /** The key types to ask the server for first, since a key of another type could not be checked. */
-export function expectedTypes(trust: Trust): string[] {
-  if (trust.pins.length > 0) return trust.pins.flatMap(({ type }) => type ?? []);
-  const recorded = plain(trust.known);
-  return (recorded.length > 0 ? recorded : plain(trust.knownWithoutPort)).map(({ key }) => typeOf(key));
+export function expectedKeys({ pins, known }: Trust): { types: string[]; arePinned: boolean } {
+  const arePinned = pins.length > 0;
+  return {
+    types: arePinned ? pins.flatMap(({ type }) => type ?? []) : plain(known).map(({ key }) => typeOf(key)),
+    arePinned,
+  };
 }
 
 export async function recordKey(trust: Trust, hop: Hop, key: Buffer): Promise<void> {

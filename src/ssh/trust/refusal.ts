@@ -8,6 +8,7 @@ import type { KeyDescription } from "./keys.js";
 export type Refusal =
   | { kind: "unknown" | "unpinned" | "needs-certificate" }
   | { kind: "unrecordable"; why: string }
+  | { kind: "short"; leastBits: number }
   | { kind: "revoked"; where?: string }
   | { kind: "changed"; recordName: string; file: string; line: number };
 
@@ -23,6 +24,8 @@ function explain(hop: Named, fingerprint: string, refusal: Refusal): string {
     // Going on would accept any key on every run.
     case "unrecordable":
       return `is new and cannot be recorded: ${refusal.why}. Set the SSH option knownHostsFile to a file that can be written, or pin the key with ${pin}.`;
+    case "short":
+      return `has fewer than the ${refusal.leastBits} bits that RequiredRSASize asks for. Give the server a new host key.`;
     case "revoked":
       return `is revoked${refusal.where ? ` in ${refusal.where}` : ""}. Give the server a new host key.`;
     case "changed": {

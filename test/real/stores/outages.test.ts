@@ -76,7 +76,7 @@ describe.concurrent("an apply rides out", () => {
     const readOnly = (state: string) => async () => {
       await sql(address, `ALTER SYSTEM SET default_transaction_read_only = ${state}`);
       await sql(address, "SELECT pg_reload_conf()");
-      while (state === "on" && (await sql(address, "SHOW transaction_read_only"))[0].transaction_read_only !== "on");
+      while (state === "on" && (await sql(address, "SHOW transaction_read_only"))[0]?.transaction_read_only !== "on");
     };
     await applyThroughOutage(postgresStore(address), readOnly("on"), readOnly("off"));
   });

@@ -10,8 +10,8 @@ export interface TestKey {
   parsed: ParsedKey;
 }
 
-export function makeKey(type: "ed25519" | "ecdsa" | "rsa" = "ed25519", passphrase?: string): TestKey {
-  const bits = { ed25519: undefined, ecdsa: 256, rsa: 2048 }[type];
+export function makeKey(type: "ed25519" | "ecdsa" | "rsa" = "ed25519", passphrase?: string, rsaBits = 2048): TestKey {
+  const bits = { ed25519: undefined, ecdsa: 256, rsa: rsaBits }[type];
   const encryption = passphrase ? { passphrase, cipher: "aes256-ctr", rounds: 1 } : {};
   for (;;) {
     const pair = ssh2.utils.generateKeyPairSync(type, { bits, ...encryption } as never);
