@@ -27,6 +27,7 @@ export type { Change, Downtime, Impact } from "./model/change.js";
 export type * from "./model/fleet.js";
 export type { Loss } from "./model/loss.js";
 export type { Disk, Host, Vm, VmState } from "./model/vm.js";
+export type { Resilience, ResilienceVerdict, Scenario, Tolerance } from "./placement/types.js";
 export { type FormatOptions, formatPlan, type PlanFormatOptions } from "./plan/format.js";
 export type { AllowDataLoss, LossPermission } from "./plan/permission.js";
 export type { Action, Blocked, Only, Plan, PlannedRollout, Step } from "./plan/plan.js";

@@ -27,6 +27,7 @@ export type ErrorCode =
   | "closed"
   | "unhealthy"
   | "floor"
+  | "fence-failed"
   | "rollout-failed"
   | "apply-failed"
   | "pool-exhausted"

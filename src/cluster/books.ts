@@ -4,7 +4,7 @@ import type { Store } from "../identity/store.js";
 import type { Mark } from "../model/mark.js";
 import { formatOfMark } from "../model/mark-format.js";
 import { markSchema } from "../model/mark-schema.js";
-import type { FleetState, Reservation, VmRecord } from "../plan/world.js";
+import type { FleetState, Outage, Reservation, VmRecord } from "../plan/world.js";
 
 const text = z.string();
 const number = z.number();
@@ -20,6 +20,13 @@ const vmRecordSchema: z.ZodMiniType<VmRecord> = z.object({
   memoryMiB: number,
   mark: markSchema,
   claims: z.array(z.object({ pool: text, key: text })),
+  takeover: z.optional(text),
+});
+
+const outageSchema: z.ZodMiniType<Outage> = z.object({
+  silentSince: z.optional(number),
+  fencedBy: z.optional(z.enum(["fence", "word"])),
+  outdated: z.record(text, number),
 });
 
 const fleetStateSchema: z.ZodMiniType<FleetState> = z.object({
@@ -67,6 +74,8 @@ export interface Books {
   reservations: RecordSet<Reservation[]>;
   /** By host. `by` names the maintenance run that set it. */
   cordons: RecordSet<{ by?: string }>;
+  /** By host. */
+  outages: RecordSet<Outage>;
   /** One maintenance run's hosts, by name. */
   maintenance(runId: string): RecordSet<HostProgress>;
   /** By `driver/id`. */
@@ -90,6 +99,7 @@ export function openBooks(store: Store): Books {
     restarted: (fleet) => recordSet(store, `fleets/restarted/${encodeURIComponent(fleet)}/`, text),
     reservations: recordSet(store, "cluster/reservations/", z.array(reservationSchema)),
     cordons: recordSet(store, "cluster/cordons/", z.object({ by: z.optional(text) })),
+    outages: recordSet(store, "cluster/outages/", outageSchema),
     maintenance: (runId) => recordSet(store, `cluster/maintenance/${encodeURIComponent(runId)}/`, hostProgressSchema),
     disowned: recordSet(store, "cluster/disowned/", markSchema, { needsFormat2: (mark) => hasNewMark({ mark }) }),
     values: recordSet(store, "cluster/values/", text),

@@ -4,16 +4,24 @@ import { suggest } from "../base/text.js";
 import type { Registry } from "../identity/registry-types.js";
 import type { Fleet } from "../model/fleet.js";
 import type { Host, Vm } from "../model/vm.js";
+import type { Resilience } from "../placement/types.js";
 import type { Plan } from "../plan/plan.js";
 import { type ClusterEvents, EVENT_NAMES } from "./events.js";
 import { cordon, uncordon } from "./maintenance/cordon.js";
 import { drain } from "./maintenance/drain.js";
+import { failover, heal } from "./maintenance/failover.js";
 import { maintain } from "./maintenance/maintain.js";
 import { migrate, rebalance } from "./maintenance/move.js";
+import { resilience } from "./maintenance/resilience.js";
 import type {
   ClusterRebalanceOptions,
+  ClusterResilienceOptions,
   DrainOptions,
   DrainResult,
+  FailoverOptions,
+  FailoverResult,
+  HealOptions,
+  HealResult,
   MaintainHost,
   MaintainOptions,
   MaintainResult,
@@ -57,6 +65,12 @@ export interface Cluster extends AsyncDisposable {
   rebalance(options?: ClusterRebalanceOptions): Promise<RebalanceResult>;
   /** Host by host: drains it, calls `work`, waits for it, starts what was stopped, and lifts the cordon. */
   maintain(hosts: readonly string[], work: MaintainHost, options: MaintainOptions): Promise<MaintainResult>;
+  /** Whether the cluster could lose any one host, or what `tolerate` names, and fail its VMs over within their floors. */
+  resilience(options?: ClusterResilienceOptions): Promise<Resilience>;
+  /** Fences silent hosts, and starts their `failover: true` VMs elsewhere on their own disks. */
+  failover(hosts: string | readonly string[], options?: FailoverOptions): Promise<FailoverResult>;
+  /** One pass, for cron: fails over the hosts that have been silent for `silentFor`. It needs `fence`. */
+  heal(options?: HealOptions): Promise<HealResult>;
   /** Every host, with what is assigned on it. */
   hosts(options?: CallOptions): Promise<Host[]>;
   /** The VMs that Drover manages. One that cannot be seen now has the state `unknown`. */
@@ -84,6 +98,9 @@ export function createCluster(options: ClusterOptions): Cluster {
     drain: (...args) => drain(runtime, ...args),
     rebalance: (...args) => rebalance(runtime, ...args),
     maintain: (...args) => maintain(runtime, ...args),
+    resilience: (...args) => resilience(runtime, ...args),
+    failover: (...args) => failover(runtime, ...args),
+    heal: (...args) => heal(runtime, ...args),
     hosts: (...args) => hosts(runtime, ...args),
     vms: (...args) => vms(runtime, ...args),
     on(name, listener) {

@@ -21,6 +21,8 @@ export interface ClusterEvents {
   progress: { activity: "upload" | "migration"; fleet: string; key: string; done: number; total: number };
   /** `maintain` has come to a new phase with a host. `working` is your own function. */
   maintenance: { runId: string; host: string; phase: "draining" | "working" | "waiting" | "starting" | "done" };
+  /** `failover` or `heal` has called `fence`, or that has resolved. */
+  fence: { host: string; phase: "fencing" | "fenced" };
   /** An operation that carried out a plan is over, whether or not it reached its goal. */
   result: Result;
 }
@@ -32,6 +34,7 @@ export const EVENT_NAMES: readonly (keyof ClusterEvents)[] = [
   "rollout",
   "progress",
   "maintenance",
+  "fence",
   "result",
 ];
 

@@ -7,7 +7,9 @@ import type { Driver } from "../drivers/driver.js";
 import { readPools } from "../identity/pools/definitions.js";
 import type { Pool } from "../identity/pools/types.js";
 import type { Store } from "../identity/store.js";
-import type { Effort, PlaceOptions, Strategy } from "../placement/types.js";
+import type { Effort, PlaceOptions, Strategy, Tolerance } from "../placement/types.js";
+import { toleranceSchema } from "../placement/validate.js";
+import type { Fence } from "./maintenance/types.js";
 
 /** What `createCluster` takes. */
 export interface ClusterOptions {
@@ -18,6 +20,8 @@ export interface ClusterOptions {
   placement?: ClusterPlacement;
   /** Hosts that you assert are powered off for good. Their VMs count as absent, and need `allowDataLoss`. */
   goneHosts?: readonly string[];
+  /** What `failover` and `heal` power a silent host off with. */
+  fence?: Fence;
   timeouts?: ClusterTimeouts;
   clock?: Clock;
 }
@@ -32,6 +36,8 @@ export interface ClusterPlacement {
   overcommit?: { cpus?: number; memory?: number; disk?: number };
   /** Kept back on each host. By default 512MiB of memory. */
   reserve?: { cpus?: number; memory?: Size; disk?: Size };
+  /** The loss that `apply` and `rebalance` keep room for, so that `failover: true` VMs can start elsewhere. */
+  tolerate?: Tolerance;
 }
 
 /** The deadlines of the cluster's waits. */
@@ -46,6 +52,8 @@ export interface ClusterTimeouts {
   lock?: Duration;
   /** How long a dead runner holds its locks. Default 30s. */
   lease?: Duration;
+  /** One call of `fence`. Default 5m. */
+  fence?: Duration;
 }
 
 export interface Settings {
@@ -54,6 +62,8 @@ export interface Settings {
   readMs: number;
   writeMs: number;
   busyMs: number;
+  fence: Fence | undefined;
+  fenceMs: number;
   lockTimeout: Duration | undefined;
 }
 
@@ -83,13 +93,17 @@ function buildOptionsSchema(): z.ZodMiniType {
       fields({
         strategy: z.optional(strategy),
         effort: z.optional(z.enum(["quick", "thorough"])),
+        tolerate: z.optional(toleranceSchema()),
         seed: z.optional(z.union([z.number(), z.string()])),
         overcommit: z.optional(fields({ cpus: ratio, memory: ratio, disk: ratio })),
         reserve: z.optional(fields({ cpus: z.optional(z.number().check(z.nonnegative())), memory: size, disk: size })),
       }),
     ),
+    fence: z.optional(callback()),
     goneHosts: z.optional(z.array(z.string())),
-    timeouts: z.optional(fields({ read: duration, write: duration, busy: duration, lock: duration, lease: duration })),
+    timeouts: z.optional(
+      fields({ read: duration, write: duration, busy: duration, lock: duration, lease: duration, fence: duration }),
+    ),
     clock: z.optional(withMethods(["now", "sleep", "setTimer"], "Give a clock, such as virtualClock().")),
   });
 }
@@ -122,6 +136,8 @@ export function readSettings(options: ClusterOptions): Settings {
     readMs: parseDuration(timeouts.read ?? "2m"),
     writeMs: parseDuration(timeouts.write ?? "1h"),
     busyMs: parseDuration(timeouts.busy ?? "5m"),
+    fence: options.fence,
+    fenceMs: parseDuration(timeouts.fence ?? "5m"),
     lockTimeout: timeouts.lock,
   };
 }

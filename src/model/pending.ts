@@ -3,6 +3,7 @@
 //   at rest ──beginChange──▶ create | update | restart | delete ──atRest──▶ at rest
 //                            update ──reverted──▶ revert ──atRest──▶ at rest
 //   any of these ──beginMove──▶ the same (or `migrate`, if at rest), with a move ──endMove──▶ as before
+//   any of these ──beginFailover──▶ the same (or `failover`), with a lost host ──endFailover──▶ as before, without a move
 //
 // `heldOn` says one thing: a stopped copy on that host is the real VM, because Drover stopped it there or may be about to.
 import type { Mark, PendingChange } from "./mark.js";
@@ -111,4 +112,25 @@ export function beginMove(mark: Mark, move: { from: string; to: string; cold: bo
 export function endMove(mark: Mark, seen: Seen): Mark {
   const { from, to, resume, ...change } = mark.pending ?? { action: "migrate" };
   return { ...atRest(mark, seen), pending: change.action === "migrate" ? undefined : change };
+}
+
+export const lostHostOf = (mark: Mark | undefined): string | undefined => mark?.pending?.lostHost;
+
+export const runsAfterFailover = (mark: Mark): boolean => !mark.rules.stopped && !isDeleting(mark);
+
+// The dead host may hold a few writes that were never copied beside the disks, and its mark must lose to this one.
+const FAILOVER_GENERATIONS = 100;
+
+/** A move that the outage cut off is over, though the hooks that it owed still are. */
+export function beginFailover(mark: Mark, lostHost: string, host: string): Mark {
+  const { from, to, resume, ...earlier } = mark.pending ?? {};
+  const action = pendingChange(mark) ?? (resume ? "restart" : "failover");
+  const generation = mark.generation + FAILOVER_GENERATIONS;
+  return { ...mark, generation, heldOn: host, pending: { ...earlier, action, lostHost } };
+}
+
+/** A change that was pending before the outage still is. */
+export function endFailover(mark: Mark, seen: Seen): Mark {
+  const { lostHost, ...change } = mark.pending ?? { action: "failover" };
+  return change.action === "failover" ? atRest(mark, seen) : { ...mark, pending: change };
 }

@@ -1,5 +1,6 @@
 import type { Silence } from "../drivers/observed.js";
 import { isPending } from "../model/pending.js";
+import { isLeftBehind } from "./failover/outage.js";
 import {
   describeCopies,
   describeSilence,
@@ -83,7 +84,9 @@ function addUnrecorded(census: Census, { state, records }: FleetBooks, world: Wo
 }
 
 function surveyPlatform(census: Census, platform: Platform, world: World, { state, records }: FleetBooks): void {
-  const guests = platform.guests.filter(({ opaque, host }) => !(opaque && host !== null && world.gone.has(host)));
+  const guests = platform.guests.filter(
+    (it) => !(it.opaque && it.host !== null && world.gone.has(it.host)) && !isLeftBehind(it, world),
+  );
   const ours = guests.filter(isMarked).filter(({ mark }) => mark.fleet === census.fleet);
   const evidenceOf = indexGuests(guests);
   const recorded = [...records.values()].filter(({ driver }) => driver === platform.name);

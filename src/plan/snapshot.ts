@@ -19,11 +19,16 @@ export const largerOf = (a: Resources, b: Resources): Resources => ({
   diskGiB: Math.max(a.diskGiB, b.diskGiB),
 });
 
+/** VMs outside groups are a group only if they share a floor. */
+export const groupNameOf = (fleet: string, group: string | undefined, { floor }: MarkRules): string | undefined =>
+  group === undefined && !floor ? undefined : `${fleet}/${group ?? ""}`;
+
 /** A VM's rules in placement's terms. Groups and `together` words belong to a fleet. */
 export function constraintsOf(fleet: string, group: string | undefined, rules: MarkRules): Partial<PlacementVm> {
   return {
-    group: group && `${fleet}/${group}`,
-    spread: rules.spread,
+    group: groupNameOf(fleet, group, rules),
+    spread: group === undefined && rules.floor ? "none" : rules.spread,
+    failover: rules.failover === true,
     spreadOver: rules.spreadOver,
     pin: rules.pin,
     hostLabels: rules.labels,
@@ -68,6 +73,8 @@ export function snapshotOf(platform: Platform, world: World): PlatformSnapshot {
     const entry: PlacementVm = {
       name: nameFor(guest.name),
       host: guest.host,
+      failover: false,
+      stopped: guest.state === "stopped",
       ...resourcesOf(roomOf(guest)),
       ...(mark && constraintsOf(mark.fleet, mark.group, mark.rules)),
     };

@@ -93,7 +93,8 @@ function doubtIdleCopy(guest: MarkedGuest, { record, silent }: Evidence): Standi
   const isMoving = pendingMove(mark) !== undefined;
   const wasHeldHere = isHeldOn(mark, host);
   const isOutdated = record?.created === true && mark.generation < record.mark.generation;
-  if (silent.length > 0 && (!wasHeldHere || migratedAway || isMoving || isOutdated)) {
+  const mayHaveFailedOver = record?.takeover !== undefined && record.takeover !== host;
+  if (silent.length > 0 && (!wasHeldHere || migratedAway || isMoving || isOutdated || mayHaveFailedOver)) {
     return {
       status: "unknown",
       reason: `It is ${guest.state} on ${host}, but may run elsewhere: ${describeSilence(silent)}.`,

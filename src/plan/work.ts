@@ -1,3 +1,4 @@
+import type { LostVm } from "../drivers/observed.js";
 import { impactOf } from "../model/change.js";
 import { describeLoss } from "../model/loss.js";
 import { pendingMove } from "../model/pending.js";
@@ -53,7 +54,14 @@ export interface PowerTask extends TaskBase {
   restartId?: string;
 }
 
-export type Task = ConvergeTask | RemoveTask | MigrateTask | PowerTask;
+/** Starts a VM away from a dead host. Without `takeover`, it only finishes a failover that was cut off. */
+export interface FailoverTask extends TaskBase {
+  kind: "failover";
+  takeover: { lost: LostVm; to: string } | undefined;
+  runs: boolean;
+}
+
+export type Task = FailoverTask | ConvergeTask | RemoveTask | MigrateTask | PowerTask;
 
 export const memberOf = (guest: MarkedGuest, record: VmRecord | undefined): Member => ({
   fleet: guest.mark.fleet,
@@ -101,6 +109,7 @@ export function stepFor(
 /** Whether the VM is down once the task is through. */
 export function staysDown(task: Task): boolean {
   if (task.kind === "converge") return task.recipe.vm.state === "stopped";
+  if (task.kind === "failover") return !task.runs;
   if (task.kind === "migrate") {
     const { state, mark } = task.member.guest ?? {};
     return !pendingMove(mark)?.resume && (state === "stopped" || (state === "paused" && task.to !== undefined));

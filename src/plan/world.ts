@@ -41,6 +41,18 @@ export interface VmRecord {
   memoryMiB: number;
   mark: Mark;
   claims: Claim[];
+  /** The host that a failover is about to start it on. It stays set until the VM has been seen again. */
+  takeover?: string;
+}
+
+/** What the store knows of a host that has stopped answering. It ends once the host is back and clean. */
+export interface Outage {
+  /** When `heal` first found it silent, in milliseconds since the epoch. */
+  silentSince?: number;
+  /** How it is known to be off: by the cluster's `fence`, or by a person's word. */
+  fencedBy?: "fence" | "word";
+  /** For each uid that was failed over, the generation below which a copy on this host is stale. */
+  outdated: Record<string, number>;
 }
 
 /** What the store knows of a fleet. */
@@ -86,6 +98,8 @@ export interface World {
   /** Absent until the store's first write. */
   storeId: string | undefined;
   cordons: ReadonlySet<string>;
+  /** By host. */
+  outages: ReadonlyMap<string, Outage>;
   /** Hosts that the user asserts are powered off for good, and that did not answer. */
   gone: ReadonlySet<string>;
   /** Those of other runners. */

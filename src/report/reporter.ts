@@ -82,6 +82,7 @@ export function reportProgress(cluster: Pick<Cluster, "on">, options: ReporterOp
       );
     }),
     cluster.on("maintenance", ({ host, phase }) => print(`${paint("cyan", "host    ")} ${printable(host)}: ${phase}`)),
+    cluster.on("fence", ({ host, phase }) => print(`${paint("cyan", "host    ")} ${printable(host)}: ${phase}`)),
     cluster.on("result", finish),
   ];
   return () => {

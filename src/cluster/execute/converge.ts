@@ -150,7 +150,7 @@ export class Converge implements Handler {
   }
 
   async confirm(): Promise<void> {
-    if (!this.task.quiet) await confirmChange(this.session, this.member);
+    await confirmChange(this.session, this.member);
   }
 
   async commit(): Promise<void> {

@@ -1,22 +1,30 @@
 import { atRest, pendingChange } from "../../model/pending.js";
-import type { PowerTask } from "../../plan/work.js";
+import type { Member, PowerTask } from "../../plan/work.js";
 import type { ChangeContext } from "../../rollout/job.js";
 import { fresh } from "../observe/members.js";
+import type { Session } from "../session.js";
 import { noteRestarted } from "./restart-progress.js";
 import { type Executing, type Handler, markPending, persist, recordSettled, updateMark, writeVm } from "./writes.js";
+
+export function setPower(
+  session: Session,
+  member: Member,
+  state: "running" | "stopped",
+  room?: ChangeContext,
+): Promise<void> {
+  return persist(session, member, async () => {
+    const have = await fresh(session, member);
+    if (have.state === state) return;
+    await room?.assertRoom();
+    await writeVm(session, member, state === "running" ? "the start" : "the shutdown", (driver, context) =>
+      driver.power(have, state, context),
+    );
+  });
+}
 
 /** Restarts, stops or starts one VM as it is. */
 export function powerHandler(executing: Executing, { member, change, restartId }: PowerTask): Handler {
   const { session } = executing;
-  const power = (state: "running" | "stopped", room?: ChangeContext): Promise<void> =>
-    persist(session, member, async () => {
-      const have = await fresh(session, member);
-      if (have.state === state) return;
-      await room?.assertRoom();
-      await writeVm(session, member, state === "running" ? "the start" : "the shutdown", (driver, context) =>
-        driver.power(have, state, context),
-      );
-    });
 
   return {
     async prepare() {
@@ -25,8 +33,8 @@ export function powerHandler(executing: Executing, { member, change, restartId }
     // One permit for both writes, or the VM would wait for the second while it is down.
     change: (room) =>
       session.withPermit(member, async () => {
-        if (change !== "start") await power("stopped", room);
-        if (change !== "stop") await power("running");
+        if (change !== "start") await setPower(session, member, "stopped", room);
+        if (change !== "stop") await setPower(session, member, "running");
       }),
     async commit() {
       if (restartId !== undefined) await noteRestarted(session, member, restartId);

@@ -70,6 +70,10 @@ function declaredNics({ networks = [] }: DesiredVm): Reservation["nics"] {
 function reservationOf(task: Task): Reservation[] {
   const { uid, driver, guest } = task.member;
   const { host } = task.step;
+  if (task.kind === "failover" && task.takeover) {
+    const { cpus, memoryMiB } = task.takeover.lost;
+    return [{ uid, driver, host, cpus, memoryMiB, hostDiskMiB: 0 }];
+  }
   if (task.kind === "migrate") return guest && task.to ? [{ uid, driver, host, ...roomOf(guest) }] : [];
   if (task.kind !== "converge") return [];
   const { vm, id, resolution, have } = task.recipe;

@@ -11,6 +11,7 @@ import { lookAt } from "../observe/members.js";
 import { isVm, toVm } from "../observe/views.js";
 import type { Session } from "../session.js";
 import { Converge } from "./converge.js";
+import { failoverHandler } from "./failover.js";
 import { migrateHandler } from "./migrate.js";
 import { powerHandler } from "./power.js";
 import type { Progress } from "./progress.js";
@@ -33,6 +34,7 @@ const MOST_IN_FLIGHT = 256;
 
 function handlerFor(executing: Executing, task: Task): Handler {
   if (task.kind === "converge") return new Converge(executing, task);
+  if (task.kind === "failover") return failoverHandler(executing, task);
   if (task.kind === "remove") return removeHandler(executing, task);
   return task.kind === "migrate" ? migrateHandler(executing, task) : powerHandler(executing, task);
 }

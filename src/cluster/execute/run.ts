@@ -7,6 +7,7 @@ import type { Survey } from "../observe/world.js";
 import type { Result } from "../result.js";
 import type { Session } from "../session.js";
 import { runGraph } from "./graph.js";
+import { welcomeBack } from "./outages.js";
 import { Progress } from "./progress.js";
 import { reserveFor, whilePlacing, withdrawReservations } from "./reserve.js";
 import { runGroupRollout } from "./rollout.js";
@@ -34,6 +35,7 @@ export interface RunOptions {
 }
 
 interface Execution {
+  seen: Survey;
   work: Work;
   executing: Executing;
   progress: Progress;
@@ -48,7 +50,7 @@ async function begin(session: Session, proposal: Proposal): Promise<Execution> {
   const progress = new Progress(work, session.runtime.events);
   progress.warnings.push(...warnings);
   session.runtime.events.emit("plan", work.plan);
-  return { work, executing, progress };
+  return { seen, work, executing, progress };
 }
 
 /** Whether the node succeeded. */
@@ -107,7 +109,8 @@ export async function perform(
   const execution = await (places ? whilePlacing(session, prepare) : prepare());
   if ("steps" in execution) return execution;
 
-  const { work, progress } = execution;
+  const { seen, work, progress } = execution;
+  progress.warnings.push(...(await welcomeBack(session, seen)));
   const perDriver = (name: string): number => session.runtime.driver(name).traits.concurrency;
   await runGraph(work.nodes, { perHost: movesPerHost, perDriver }, (node) => runNode(execution, node));
   await refreshMarks(execution);

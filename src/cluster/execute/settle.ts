@@ -21,7 +21,7 @@ async function settle(session: Session, member: Member, have: MarkedGuest, verdi
 /** Lets go of what a change kept for a revert. */
 export async function confirmChange(session: Session, member: Member): Promise<void> {
   // The change or its gate has only just looked.
-  if (member.guest?.phase === "settled") return;
+  if (!member.guest || member.guest.phase === "settled") return;
   await persist(session, member, async () => {
     const have = await fresh(session, member);
     if (have.phase === "unconfirmed") await settle(session, member, have, { action: "confirm" });

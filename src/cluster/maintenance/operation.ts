@@ -12,7 +12,7 @@ import { survey } from "../observe/world.js";
 import { assessMove } from "../operations/plan-fleet.js";
 import { ApplyError, type Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
-import { type Session, withSession } from "../session.js";
+import { type Session, type SessionScope, withSession } from "../session.js";
 import type { MoveOptions } from "./types.js";
 
 const READS_AT_ONCE = 16;
@@ -88,6 +88,11 @@ class FurtherFleets extends Error {
   }
 }
 
+/** Within {@link withFleetsFound}, starts over unless the session has all of these fleets. */
+export function requireFleets(session: Session, fleets: readonly string[]): void {
+  if (fleets.some((fleet) => !session.fleets.includes(fleet))) throw new FurtherFleets(fleets);
+}
+
 /** Runs the operation. If moves were cut off, a first run finishes those, and `repairs` is its result. */
 async function underLocks<Planned extends HostWork, Extra>(
   session: Session,
@@ -98,8 +103,7 @@ async function underLocks<Planned extends HostWork, Extra>(
   let complete: ((result: Result) => Result & Extra) | undefined;
   const propose = async (): Promise<Proposal> => {
     const seen = await survey(session);
-    const fleets = await operation.fleetsIn(seen.world, session);
-    if (fleets.some((fleet) => !session.fleets.includes(fleet))) throw new FurtherFleets(fleets);
+    requireFleets(session, await operation.fleetsIn(seen.world, session));
     const roster = new Roster(seen.world, seen.censuses, operation.declared);
     const unfinished = planUnfinished(roster);
     const needsRepair = !repairs && unfinished.nodes.length + unfinished.plan.blocked.length > 0;
@@ -125,15 +129,15 @@ async function underLocks<Planned extends HostWork, Extra>(
 const MOST_LOCKINGS = 20;
 
 /** Locks are taken in sorted order, so on finding a further fleet it lets go of all and starts again. */
-export async function operate<Planned extends HostWork, Extra>(
+export async function withFleetsFound<T>(
   runtime: Runtime,
-  operation: HostOperation<Planned, Extra>,
-): Promise<Result & Extra> {
-  let fleets = operation.fleets ?? [];
+  scope: SessionScope,
+  work: (session: Session) => Promise<T>,
+): Promise<T> {
+  let { fleets } = scope;
   for (let locking = 0; locking < MOST_LOCKINGS; locking++) {
-    const scope = { fleets, readOnly: operation.dryRun, signal: operation.signal };
     try {
-      return await withSession(runtime, scope, (session) => underLocks(session, operation));
+      return await withSession(runtime, { ...scope, fleets }, work);
     } catch (error) {
       if (!(error instanceof FurtherFleets)) throw error;
       fleets = [...fleets, ...error.fleets];
@@ -142,4 +146,12 @@ export async function operate<Planned extends HostWork, Extra>(
   throw new DroverError("busy", "New fleets keep arriving on the hosts. Cordon them, and run it again.", {
     retryable: true,
   });
+}
+
+export function operate<Planned extends HostWork, Extra>(
+  runtime: Runtime,
+  operation: HostOperation<Planned, Extra>,
+): Promise<Result & Extra> {
+  const { fleets = [], dryRun, signal } = operation;
+  return withFleetsFound(runtime, { fleets, readOnly: dryRun, signal }, (session) => underLocks(session, operation));
 }

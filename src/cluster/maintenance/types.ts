@@ -1,11 +1,12 @@
 import type { CallOptions, HookContext } from "../../base/call.js";
 import type { Duration } from "../../base/units.js";
 import type { Fleet } from "../../model/fleet.js";
-import type { Breach, Effort } from "../../placement/types.js";
+import type { Breach, Effort, Tolerance } from "../../placement/types.js";
+import type { StrandedVm } from "../../plan/failover/failover.js";
 import type { GuestVerdict, Unmovable } from "../../plan/maintenance/drain.js";
 import type { Result } from "../result.js";
 
-export type { GuestVerdict, Unmovable };
+export type { GuestVerdict, StrandedVm, Unmovable };
 
 /** The options of `cluster.migrate`. */
 export interface MigrateOptions extends CallOptions {
@@ -77,4 +78,46 @@ export interface MaintainResult extends Result {
   done: string[];
   /** The hosts that an earlier call with this `runId` had finished. */
   skipped: string[];
+}
+
+/** The options of `cluster.resilience`. */
+export interface ClusterResilienceOptions extends CallOptions {
+  /** By default the cluster's `placement.tolerate`, or else `{ hosts: 1 }`. */
+  tolerate?: Tolerance | undefined;
+  effort?: Effort | undefined;
+}
+
+/** Powers a host off and leaves it off. It resolves only once the host is seen to be off, and throws otherwise. */
+export type Fence = (host: string, context: HookContext) => unknown;
+
+/** The options of `cluster.failover`. */
+export interface FailoverOptions extends CallOptions {
+  /** The declarations, for their health probes and `after` hooks. */
+  fleets?: readonly Fleet[] | undefined;
+  /** Fences nothing and starts nothing. */
+  dryRun?: boolean | undefined;
+  /** Your word that the hosts are off and stay off, in place of `fence`. If it is wrong, disks get two writers. */
+  fenced?: boolean | undefined;
+  /** Treats a required spread as preferred, for the VMs that could not start otherwise. */
+  relaxSpread?: boolean | undefined;
+}
+
+/** The result of `cluster.failover`. */
+export interface FailoverResult extends Result {
+  /** The hosts that were made sure to be off, or in a dry run would be. None is fenced if no VM could start. */
+  fenced: string[];
+  /** The VMs that stay down, each with the reason. Those with `failover: true` are also in `blocked`. */
+  stranded: StrandedVm[];
+}
+
+/** The options of `cluster.heal`. */
+export interface HealOptions extends Omit<FailoverOptions, "fenced"> {
+  /** How long ago a pass must first have found a host silent. Default 2m. */
+  silentFor?: Duration | undefined;
+}
+
+/** The result of `cluster.heal`. */
+export interface HealResult extends FailoverResult {
+  /** The hosts that have not yet been silent for long enough. `silentSince` is in ISO 8601. */
+  waiting: { host: string; silentSince: string }[];
 }

@@ -78,9 +78,10 @@ async function readReservations({ runtime, signal, fleets, isReadOnly }: Session
 /** One look at everything. The store is read first: what a runner finishes meanwhile is then seen twice, not never. */
 export async function observeWorld(session: Session): Promise<World> {
   const { runtime, signal } = session;
-  const [storeId, cordons, reservations, fleets] = await Promise.all([
+  const [storeId, cordons, outages, reservations, fleets] = await Promise.all([
     runtime.books.values.get("store-id", { signal }),
     runtime.books.cordons.list({ signal }),
+    runtime.books.outages.list({ signal }),
     readReservations(session),
     Promise.all(session.fleets.map((fleet) => readFleetBooks(session, fleet))),
   ]);
@@ -91,6 +92,7 @@ export async function observeWorld(session: Session): Promise<World> {
     fleets: new Map(fleets),
     storeId,
     cordons: new Set(cordons.keys()),
+    outages,
     gone: new Set(runtime.settings.goneHosts.filter((host) => !answering.has(host))),
     reservations,
   };

@@ -11,7 +11,7 @@ export interface BuiltInConfig {
   [option: string]: unknown;
 }
 
-/** A driver, store or pool of your own. The module's export is called with the other fields. */
+/** A driver, store, pool or fence of your own. The module's export is called with the other fields. */
 export interface ModuleConfig {
   /** A package, or a path that starts with `./`. Both are found from the working directory. */
   module: string;
@@ -34,6 +34,8 @@ export interface ClusterConfig extends RegistryConfig {
   drivers: (BuiltInConfig | ModuleConfig)[];
   placement?: object;
   goneHosts?: string[];
+  /** A module whose export returns the function that powers a host off. */
+  fence?: ModuleConfig;
   timeouts?: object;
 }
 
@@ -57,6 +59,7 @@ const shape = {
   pools: z.optional(z.record(z.string(), z.looseObject({}))),
   placement: z.optional(z.unknown()),
   goneHosts: z.optional(z.unknown()),
+  fence: z.optional(z.looseObject({ module: text, export: z.optional(text) })),
   timeouts: z.optional(z.unknown()),
 };
 

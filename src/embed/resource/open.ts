@@ -20,7 +20,13 @@ const SUBJECT = "The cluster's configuration";
 /** Reads the secrets and makes the plugins. None of them connects before its first use. */
 async function instantiate(config: object, options: OpenOptions): Promise<object> {
   const problems: Problem[] = [];
-  const { drivers, store, pools = {}, ...rest } = (await resolveSecrets(config, options, problems)) as ClusterConfig;
+  const {
+    drivers,
+    store,
+    pools = {},
+    fence,
+    ...rest
+  } = (await resolveSecrets(config, options, problems)) as ClusterConfig;
   if (problems.length > 0) throw new ValidationError(SUBJECT, problems);
 
   const make = (plugin: object, path: string): Promise<unknown> =>
@@ -31,6 +37,7 @@ async function instantiate(config: object, options: OpenOptions): Promise<object
   const madeDrivers: unknown[] = [];
   for (const [index, driver] of (drivers ?? []).entries()) madeDrivers.push(await make(driver, `drivers[${index}]`));
   const madeStore = await make(store, "store");
+  const madeFence = fence && (await make(fence, "fence"));
   const madePools: [string, unknown][] = [];
   for (const [name, pool] of Object.entries(pools)) {
     madePools.push([name, "module" in pool ? await make(pool, `pools.${name}`) : pool]);
@@ -40,6 +47,7 @@ async function instantiate(config: object, options: OpenOptions): Promise<object
     ...rest,
     ...(drivers && { drivers: madeDrivers }),
     store: madeStore,
+    ...(fence && { fence: madeFence ?? null }),
     pools: Object.fromEntries(madePools),
     ...(options.clock && { clock: options.clock }),
   };

@@ -87,13 +87,13 @@ export function orderWork({ fleet, pacings, dissolved, blocked, census }: Orderi
   }
 
   const groups = pacings.map(nodesOf);
-  const nodes = [...first, ...groups.flatMap((it) => it.nodes)];
   const allCreated = { needs: groups.map(({ created }) => created) };
   const allDone = { needs: groups.map(({ done }) => done) };
   for (const pacing of pacings.filter(({ group }) => isReplaceable(group))) {
     const needs = pacing.group.name === null ? [...nodesOf(pacing).done.needs, allCreated] : [allDone];
-    chain(nodes, needs, [pacing.removals]);
+    chain(nodesOf(pacing).nodes, needs, [pacing.removals]);
   }
+  const nodes = [...first, ...groups.flatMap((it) => it.nodes)];
   for (const [name, tasks] of dissolved) chain(nodes, [allDone], [freeRollout(fleet, name, tasks)]);
   return nodes;
 }

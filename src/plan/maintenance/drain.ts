@@ -1,11 +1,11 @@
 import { planRebalance } from "../../placement/rebalance.js";
 import type { PlaceOptions, Rebalance } from "../../placement/types.js";
 import type { WorkNode } from "../graph.js";
-import { stepFor } from "../work.js";
+import { type PowerTask, stepFor } from "../work.js";
 import { appendTo, type Guest, guestsOf, type World } from "../world.js";
 import { type Board, boardOf, describeRefusals, type Leg, legsOf } from "./board.js";
 import { groupKey, type Present, type Roster } from "./roster.js";
-import { gatedRollout, type HostTask, type HostWork, moveNodes, workOf } from "./schedule.js";
+import { gatedRollout, type HostWork, moveNodes, workOf } from "./schedule.js";
 
 /** What a drain does about a guest that runs and cannot move. */
 export type Unmovable = "refuse" | "stop" | "leave";
@@ -83,7 +83,7 @@ function stopNodes(roster: Roster, stops: ReadonlyMap<string, Present[]>, moves:
     return members.map((member) => {
       const changes = [{ field: "state", from: member.guest.state, to: "stopped" }];
       const step = stepFor(member, { action: "update", changes, downtime: "stop", reason: "it cannot leave its host" });
-      const task: HostTask = { kind: "power", change: "stop", step, member, disruptive: true, hooks: true };
+      const task: PowerTask = { kind: "power", change: "stop", step, member, disruptive: true, hooks: true };
       const rollout = gatedRollout(roster, task);
       // `after` would put a VM that is down back in service. It runs when the VM is started again.
       last = { needs: [last], rollout: { ...rollout, policy: { ...rollout.policy, after: undefined } }, halts: true };

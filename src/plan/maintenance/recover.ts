@@ -2,9 +2,9 @@ import { pendingMove } from "../../model/pending.js";
 import { finishMoveTask } from "../apply/tasks.js";
 import { freeRollout, type WorkNode } from "../graph.js";
 import type { Blocked } from "../plan.js";
-import { stepFor } from "../work.js";
+import { type PowerTask, stepFor } from "../work.js";
 import type { Present, Roster } from "./roster.js";
-import { gatedRollout, type HostTask, type HostWork, workOf } from "./schedule.js";
+import { gatedRollout, type HostWork, revivalNode, workOf } from "./schedule.js";
 
 /** A VM by its lasting identity. */
 export interface VmName {
@@ -21,24 +21,21 @@ export function planUnfinished(roster: Roster): HostWork {
     const { from, to, resume } = pendingMove(member.guest.mark) ?? {};
     const finish = finishMoveTask(member);
     if (!finish || roster.isHandsOff(member) || !answering.has(from ?? "") || !answering.has(to ?? "")) continue;
-    const task = { ...finish, member };
     if (resume && roster.paceOf(member).isBlind) {
       const reason = `A move that restarts it was cut off. Give the fleet "${member.fleet}" in the option fleets, or apply it.`;
       blocked.push({ key: member.key, reason });
     } else {
-      const rollout = resume ? gatedRollout(roster, task) : freeRollout(member.fleet, task.step.group, [task]);
+      const rollout = resume ? gatedRollout(roster, finish) : freeRollout(member.fleet, finish.step.group, [finish]);
       nodes.push({ needs: [], rollout });
     }
   }
   return workOf(roster, nodes, { blocked });
 }
 
-function startNode(roster: Roster, member: Present): WorkNode {
+function startTask(member: Present): PowerTask {
   const changes = member.guest.state === "running" ? [] : [{ field: "state", from: member.guest.state, to: "running" }];
   const step = stepFor(member, { action: "update", changes, reason: "it ran before its host's maintenance" });
-  const task: HostTask = { kind: "power", change: "start", step, member, disruptive: false, hooks: true };
-  const rollout = gatedRollout(roster, task);
-  return { needs: [], rollout: { ...rollout, policy: { ...rollout.policy, before: undefined } } };
+  return { kind: "power", change: "start", step, member, disruptive: false, hooks: true };
 }
 
 /**
@@ -54,14 +51,7 @@ export function planRevival(roster: Roster, vms: readonly VmName[]): HostWork {
     const standing = roster.censuses.get(fleet)?.byUid.get(uid);
     return standing && "reason" in standing ? [{ key: standing.record?.mark.key ?? uid, reason: standing.reason }] : [];
   });
-  const warnings = back
-    .filter((member) => roster.paceOf(member).isBlind)
-    .map(
-      ({ key, fleet }) => `${key} is started without its health probe. Give the fleet "${fleet}" in the option fleets.`,
-    );
-  return workOf(
-    roster,
-    back.map((member) => startNode(roster, member)),
-    { blocked, warnings },
-  );
+  const warnings: string[] = [];
+  const nodes = back.map((member) => revivalNode(roster, startTask(member), warnings));
+  return workOf(roster, nodes, { blocked, warnings });
 }

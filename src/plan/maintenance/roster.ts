@@ -72,8 +72,8 @@ export class Roster {
     return "reason" in standing ? standing.reason : `it is a copy of ${guest.mark?.key}, which Drover leaves alone`;
   }
 
-  paceOf(member: Present): Pace {
-    const { group: name, rules } = member.guest.mark;
+  paceOf(member: Member): Pace {
+    const { group: name, rules } = markOf(member) ?? {};
     const fleet = this.declared.find((it) => it.name === member.fleet);
     const group = fleet?.groups.find((it) => it.name === (name ?? null));
     const peers = (this.groups.get(groupKey(member)) ?? []).filter((peer) => !this.isHandsOff(peer));
@@ -81,7 +81,7 @@ export class Roster {
     const declaredFloor = group ? resolveFloor(group.policy, sizeOf(group)) : 0;
     const floor = peers.reduce((most, peer) => Math.max(most, markOf(peer)?.rules.floor ?? 0), declaredFloor);
     const { serial, approve, maxFailures, onFailure, ...policy } = group?.policy ?? {};
-    return { policy, floor, peers, isBlind: rules.probed === true && !group?.policy.health };
+    return { policy, floor, peers, isBlind: rules?.probed === true && !group?.policy.health };
   }
 
   /** Why the member may not go down while `alsoDown` others of its group are. */

@@ -3,9 +3,7 @@ import { type Blocked, PLAN_FORMAT, type PlannedRollout } from "../plan.js";
 import type { Task } from "../work.js";
 import { appendTo, type Guest } from "../world.js";
 import type { Leg } from "./board.js";
-import { groupKey, type Present, type Roster } from "./roster.js";
-
-export type HostTask = Task & { member: Present };
+import { groupKey, type Roster } from "./roster.js";
 
 export interface HostWork extends Work {
   /** The guests whose mobility the plan depends on. It holds only once the drivers have been asked about each. */
@@ -13,10 +11,19 @@ export interface HostWork extends Work {
 }
 
 /** A rollout under the group's gate and hooks. Only one that takes the member down waits for the floor. */
-export function gatedRollout(roster: Roster, task: HostTask): GroupRollout {
+export function gatedRollout(roster: Roster, task: Task): GroupRollout {
   const { policy, floor, peers } = roster.paceOf(task.member);
   const rollout = { ...freeRollout(task.member.fleet, task.step.group, [task]), policy };
   return task.disruptive ? { ...rollout, floor, peers } : rollout;
+}
+
+/** Brings back a VM that went down without its `before` hook. It adds to `warnings` if the gate lacks its probe. */
+export function revivalNode(roster: Roster, task: Task, warnings: string[]): WorkNode {
+  const { key, fleet } = task.member;
+  if (task.hooks && roster.paceOf(task.member).isBlind)
+    warnings.push(`${key} is started without its health probe. Give the fleet "${fleet}" in the option fleets.`);
+  const rollout = gatedRollout(roster, task);
+  return { needs: [], rollout: { ...rollout, policy: { ...rollout.policy, before: undefined } } };
 }
 
 /** Nodes for moves that are safe in the order given. Each waits only for the earlier ones that it may depend on. */
