@@ -6,7 +6,7 @@ import { hbal, hspaceRate } from "./ganeti/htools.js";
 import { cpuMs, medianCpuMs } from "./measure.js";
 import { type Figure, report } from "./report.js";
 
-const SEEDS = [1, 2, 3, 4, 5];
+const SEEDS = Array.from({ length: 20 }, (_, index) => index + 1);
 const spread = "require";
 
 /** The standard deviation of memory use plus that of CPU use after `moves`, in points, worked out apart from the planner. */
@@ -37,7 +37,7 @@ function rebalancing(): Figure[] {
       seed,
       "hbal moves": peer.moves.length,
       "hbal ms": peer.cpuMs,
-      "our ms": medianCpuMs(10, () => planRebalance(cluster, { spread })),
+      "our ms": medianCpuMs(10, () => ours(peer.moves.length)),
       "same moves": Math.max(...[5, 10, peer.moves.length].map(ratioAt)),
       thorough: thorough / spreadAfter(cluster, peer.moves),
       "thorough, hbal -g 0": thorough / spreadAfter(cluster, hbal(cluster, ["-g", "0"]).moves),
@@ -59,8 +59,9 @@ function rebalancing(): Figure[] {
     {
       figure: "spread ÷ hbal's, same moves (worst seed)",
       measured: same.toFixed(3),
-      target: "≤ 1.02",
-      met: same <= 1.02,
+      target: "≤ 1",
+      // Where both make the same moves, the sums may differ in their last digit.
+      met: same <= 1 + 1e-9,
     },
     {
       figure: "thorough: final spread ÷ hbal's (worst seed)",

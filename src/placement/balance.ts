@@ -1,8 +1,8 @@
 import { Evenness, type Gauge } from "./evenness.js";
 import type { Itinerary, Leg } from "./itinerary.js";
 import { type Model, type Node, put, ROUNDING, type Unit } from "./model.js";
-import { isBound } from "./order.js";
-import { costOf, crowding } from "./rules.js";
+import { refine } from "./refine.js";
+import { isFree, welcomes } from "./rules.js";
 import type { Effort } from "./types.js";
 
 // Divided by the number of hosts, since one move matters less among more. At 20 hosts it is 0.01 of a point.
@@ -10,21 +10,10 @@ const LEAST_GAIN = 0.002;
 // How many of the most and least loaded hosts, by CPU and by memory, are searched. It bounds the work of a step.
 const MOVE_WIDTH = 48;
 const EXCHANGE_WIDTHS = [3, 24];
-const MOST_RECONSIDERED = 100;
 const WHY = "evens the load";
 
 /** The score that a step must get below to be worth its migrations. */
 const barOf = ({ score, gauges }: Evenness): number => score - LEAST_GAIN / gauges.length;
-
-const isFree = (unit: Unit): boolean => unit.movable && !isBound(unit);
-
-/** Whether every rule lets `unit` go to `node`, the preferred spread included. */
-function welcomes(node: Node, unit: Unit): boolean {
-  const cost = costOf(unit, node);
-  return (
-    cost === 0 || (cost < Number.POSITIVE_INFINITY && unit.node !== undefined && cost <= crowding(unit, unit.node))
-  );
-}
 
 function extremes(gauges: readonly Gauge[], width: number, sign: 1 | -1): readonly Gauge[] {
   if (gauges.length <= 2 * width) return gauges;
@@ -116,21 +105,11 @@ function isNearlyEven(model: Model): boolean {
   });
 }
 
-/** The best move first is not always among the best few, so each is weighed again with the others made. */
-function reconsider(model: Model, plan: Itinerary): void {
-  for (const trip of plan.trips.filter(({ why }) => why === WHY).slice(-MOST_RECONSIDERED)) {
-    const bar = barOf(new Evenness(model.nodes));
-    const restore = plan.withdraw(trip, welcomes);
-    const legs = restore && bestMove(new Evenness(model.nodes), plan, bar);
-    if (legs) for (const [unit, to] of legs) plan.add(unit, to, WHY);
-    else restore?.();
-  }
-}
-
 /** Adds the move that evens the load most, again and again, until none is worth making. */
 export function balance(model: Model, plan: Itinerary, effort: Effort): void {
   // Otherwise each repair, which leaves one host a VM up and another a VM down, would drag a second move after it.
   if (effort === "quick" && isNearlyEven(model)) return;
+  const repairs = plan.trips.length;
   while (plan.movesLeft > 0) {
     const evenness = new Evenness(model.nodes);
     const bar = barOf(evenness);
@@ -139,5 +118,5 @@ export function balance(model: Model, plan: Itinerary, effort: Effort): void {
     if (!legs) return;
     plan.propose(legs, WHY);
   }
-  reconsider(model, plan);
+  if (!plan.isGuarded) refine(model, plan, plan.trips.length - repairs, WHY);
 }

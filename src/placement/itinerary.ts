@@ -47,6 +47,11 @@ export class Itinerary {
     this.objection = objection;
   }
 
+  /** A guard has judged the states along these trips and no others, so the trips must stay as they are. */
+  get isGuarded(): boolean {
+    return this.objection !== undefined;
+  }
+
   /** Whether this move has been proposed and refused. */
   bars(unit: Unit, to: Node): boolean {
     return this.refusals >= MOST_REFUSALS || (this.refusals > 0 && this.barred.get(unit)?.has(to) === true);
@@ -77,34 +82,31 @@ export class Itinerary {
     put(unit, to);
   }
 
-  /** Takes `trip` back if those after it are still safe, and returns a function that undoes this and all since. */
-  withdraw(trip: Trip, isSafe: typeof accepts): (() => void) | undefined {
+  /** Puts `legs` in the place of the last `count` trips, if they have an order in which each is safe. */
+  replace(count: number, legs: readonly Leg[], why: string, isSafe: typeof accepts): void {
     const { trips, movesLeft } = this;
-    const index = trips.indexOf(trip);
-    const later = trips.slice(index + 1);
-    // The guard has judged the states along these trips, and no others.
-    if (this.objection || later.some(({ unit }) => unit === trip.unit)) return undefined;
-    const replay = (): void => {
-      for (const { unit, to } of trips.slice(index)) put(unit, to);
-      this.trips = trips;
-      this.movesLeft = movesLeft;
-    };
-    undo(trips.slice(index));
-    if (!attempt(later, isSafe)) {
-      replay();
-      return undefined;
+    const kept = trips.length - count;
+    undo(trips.slice(kept));
+    this.trips = trips.slice(0, kept);
+    for (const { unit } of trips.slice(kept)) this.movesLeft += unit.vms.length;
+    if (this.addInSafeOrder(legs, why, isSafe)) return;
+    undo(this.trips.slice(kept));
+    for (const { unit, to } of trips.slice(kept)) put(unit, to);
+    Object.assign(this, { trips, movesLeft });
+  }
+
+  /** Adds each leg once it is safe: one may have to wait for another to make room. It says whether all were added. */
+  addInSafeOrder(legs: readonly Leg[], why: string, isSafe = accepts): boolean {
+    for (let made = -1; made < this.trips.length; ) {
+      made = this.trips.length;
+      for (const [unit, to] of legs) if (unit.node !== to && isSafe(to, unit)) this.add(unit, to, why);
     }
-    this.trips = trips.toSpliced(index, 1);
-    this.movesLeft += trip.unit.vms.length;
-    return () => {
-      undo(this.trips.slice(index));
-      replay();
-    };
+    return legs.every(([unit, to]) => unit.node === to);
   }
 
   /** Where a unit moves twice, sends it straight to its last host if that is safe. The end state stays the same. */
   shorten(): void {
-    if (this.objection) return;
+    if (this.isGuarded) return;
     const latest = new Map<Unit, Trip>();
     for (const second of [...this.trips]) {
       const first = latest.get(second.unit);

@@ -1,5 +1,5 @@
 import { bulkOf, type Demands, type Model, ROUNDING, type Unit } from "./model.js";
-import { admits } from "./rules.js";
+import { admits, isBound } from "./rules.js";
 import type { Resources } from "./types.js";
 
 function groupBy<Key>(units: readonly Unit[], keyOf: (unit: Unit) => Key): Map<Key, readonly Unit[]> {
@@ -15,8 +15,6 @@ function groupBy<Key>(units: readonly Unit[], keyOf: (unit: Unit) => Key): Map<K
   }
   return groups;
 }
-
-export const isBound = (unit: Unit): boolean => unit.demands.pins.length > 0 || unit.kin.length > 0;
 
 export const boundFirst = (units: readonly Unit[]): Unit[] => [
   ...units.filter(isBound),

@@ -75,3 +75,15 @@ export function costOf(unit: Unit, node: Node): number {
 }
 
 export const accepts = (node: Node, unit: Unit): boolean => costOf(unit, node) < Number.POSITIVE_INFINITY;
+
+export const isBound = (unit: Unit): boolean => unit.demands.pins.length > 0 || unit.kin.length > 0;
+
+export const isFree = (unit: Unit): boolean => unit.movable && !isBound(unit);
+
+/** Whether every rule lets `unit` go to `node`, the preferred spread included. */
+export function welcomes(node: Node, unit: Unit): boolean {
+  const cost = costOf(unit, node);
+  return (
+    cost === 0 || (cost < Number.POSITIVE_INFINITY && unit.node !== undefined && cost <= crowding(unit, unit.node))
+  );
+}

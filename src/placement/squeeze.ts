@@ -1,7 +1,6 @@
 import { bulkOf, type Node, put, roomOf, type Unit } from "./model.js";
-import { isBound } from "./order.js";
 import type { Random } from "./random.js";
-import { admits, lacksZone, leavesKin, othersNear } from "./rules.js";
+import { admits, isBound, lacksZone, leavesKin, othersNear } from "./rules.js";
 import type { Resources } from "./types.js";
 
 interface Piece {

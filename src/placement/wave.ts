@@ -15,7 +15,7 @@ import {
 } from "./model.js";
 import { brokenFloor, duringOutage, isAnchored } from "./outage.js";
 import { rehouse } from "./rehouse.js";
-import { accepts, costOf, crowding } from "./rules.js";
+import { costOf, crowding } from "./rules.js";
 import type { MaintenanceOptions } from "./types.js";
 
 const MOST_WORK = 20_000;
@@ -115,13 +115,10 @@ function inSafeOrder(hosts: readonly Node[], targets: ReadonlyMap<Unit, Node>): 
   const before = hosts.map(({ closed }) => closed);
   for (const node of hosts) node.closed = "being drained";
   const plan = new Itinerary(Number.POSITIVE_INFINITY);
-  for (let made = -1; made < plan.trips.length; ) {
-    made = plan.trips.length;
-    for (const [unit, to] of targets) if (unit.node !== to && accepts(to, unit)) plan.add(unit, to, "");
-  }
+  const isSafe = plan.addInSafeOrder([...targets], "");
   restore();
   for (const [index, node] of hosts.entries()) node.closed = before[index];
-  return plan.trips.length === targets.size ? plan.trips : undefined;
+  return isSafe ? plan.trips : undefined;
 }
 
 const targetsOf = (units: readonly Unit[]): Map<Unit, Node> =>
