@@ -36,6 +36,8 @@ export interface WorkNode {
 export interface Refresh {
   readonly member: Member;
   readonly mark: Mark;
+  /** It changes only who owns the VM, so it need not wait for an unfinished change. */
+  readonly isHandover?: boolean;
 }
 
 /** A plan with what the executor needs to carry it out. */

@@ -123,7 +123,7 @@ export function planRemovals(unwanted: Iterable<[string, Standing]>, rules: Remo
       removals.blocked.push({ key, reason: standing.reason });
     } else if (member && mark?.coOwners && rules.owner && !rules.owner.takeOver && standing.status === "present") {
       const rest = letGo(mark, rules.owner.owner);
-      removals.refreshes.push({ member, mark: { ...mark, ...rest } });
+      removals.refreshes.push({ member, mark: { ...mark, ...rest }, isHandover: true });
       removals.warnings.push(`${key} is not deleted, because ${describeStacks(ownersOf(rest))} still has it.`);
     } else if (member && mark) addRemoval(removals, member, mark, standing, rules);
   }

@@ -136,3 +136,5 @@ export function appendTo<Key, Value>(lists: Map<Key, Value[]>, key: Key, value: 
   if (list) list.push(value);
   else lists.set(key, [value]);
 }
+
+export const silencesOf = ({ platforms }: World): Silence[] => [...platforms.values()].flatMap(({ silent }) => silent);

@@ -68,12 +68,13 @@ async function runNode({ executing, progress }: Execution, { rollout }: WorkNode
 }
 
 async function refreshMarks({ work, executing, progress }: Execution): Promise<void> {
-  await mapLimited(work.refreshes, REFRESHES_AT_ONCE, async ({ member, mark }) => {
+  await mapLimited(work.refreshes, REFRESHES_AT_ONCE, async ({ member, mark, isHandover }) => {
     if (executing.session.signal.aborted) return;
     try {
-      const guest = await updateMark(executing, member, (have) =>
-        isPending(have.mark) || have.phase !== "settled" ? undefined : restingOn(mark, have.host),
-      );
+      const guest = await updateMark(executing, member, (have) => {
+        if (isHandover) return { ...have.mark, owner: mark.owner, stack: mark.stack, coOwners: mark.coOwners };
+        return isPending(have.mark) || have.phase !== "settled" ? undefined : restingOn(mark, have.host);
+      });
       await recordSettled(executing.session, member, guest);
     } catch (error) {
       progress.warnings.push(

@@ -52,7 +52,12 @@ async function readFleetBooks({ runtime: { books }, signal }: Session, fleet: st
 }
 
 /** What other fleets may have on a silent host. A record that cannot be read is that fleet's trouble, not this one's. */
-async function readOtherRecords({ runtime, signal, fleets, warnings }: Session): Promise<VmRecord[] | undefined> {
+export async function readOtherRecords({
+  runtime,
+  signal,
+  fleets,
+  warnings,
+}: Session): Promise<VmRecord[] | undefined> {
   try {
     return [...(await runtime.books.vms().list({ signal })).values()].filter(
       ({ mark }) => !fleets.includes(mark.fleet),

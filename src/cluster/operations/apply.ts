@@ -9,6 +9,7 @@ import { assertLossAllowed } from "../../plan/guard.js";
 import { type AllowDataLoss, allowDataLossSchema } from "../../plan/permission.js";
 import type { Only, Plan } from "../../plan/plan.js";
 import { readPlan } from "../../plan/review.js";
+import type { World } from "../../plan/world.js";
 import { noteRestart } from "../execute/restart-progress.js";
 import { perform } from "../execute/run.js";
 import { updateState } from "../execute/sync.js";
@@ -60,15 +61,23 @@ function addressesToSee({ name, groups }: DesiredFleet, isApply: boolean): (gues
   };
 }
 
-export async function plan(runtime: Runtime, fleet: Fleet, options: PlanOptions = {}): Promise<Plan> {
+export const plan = async (runtime: Runtime, fleet: Fleet, options?: PlanOptions): Promise<Plan> =>
+  (await planWithWorld(runtime, fleet, options)).plan;
+
+/** A plan, and what was seen in making it. */
+export async function planWithWorld(
+  runtime: Runtime,
+  fleet: Fleet,
+  options: PlanOptions = {},
+): Promise<{ plan: Plan; world: World }> {
   checkOptions("plan", options, planShape);
   const declared = declare(fleet);
   const needsAddresses = addressesToSee(declared.fleet, false);
   const scope = { fleets: [declared.fleet.name], readOnly: true, needsAddresses, signal: options.signal };
   return withSession(runtime, scope, async (session) => {
-    const { work } = await planFleet(session, declared, { owner: claimantOf(options), only: options.only });
+    const { seen, work } = await planFleet(session, declared, { owner: claimantOf(options), only: options.only });
     assertLossAllowed(work.plan, options.allowDataLoss ?? true);
-    return work.plan;
+    return { plan: work.plan, world: seen.world };
   });
 }
 

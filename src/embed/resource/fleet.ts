@@ -1,10 +1,10 @@
 import { randomUUID } from "node:crypto";
 import * as z from "zod/mini";
-import { type Problem, ValidationError } from "../../base/errors.js";
+import { DroverError, type Problem, ValidationError } from "../../base/errors.js";
 import { isPlainObject, sameJson } from "../../base/json.js";
 import { check, fields } from "../../base/schema.js";
 import type { Cluster } from "../../cluster/cluster.js";
-import type { ApplyOptions } from "../../cluster/operations/apply.js";
+import { type ApplyOptions, planWithWorld } from "../../cluster/operations/apply.js";
 import { ApplyError, type Result } from "../../cluster/result.js";
 import { expandFleet } from "../../model/expand.js";
 import type { Fleet } from "../../model/fleet.js";
@@ -12,6 +12,7 @@ import { fleetSchema } from "../../model/fleet-schema.js";
 import type { Vm } from "../../model/vm.js";
 import { allowDataLossSchema, type LossPermission } from "../../plan/permission.js";
 import { PLAN_FORMAT, type Plan } from "../../plan/plan.js";
+import { silencesOf } from "../../plan/world.js";
 import { type ClusterConfig, clusterConfigSchema } from "./config.js";
 import { assertValid, certainProblems, checkForFunctions, findUnknowns } from "./inputs.js";
 import {
@@ -23,7 +24,7 @@ import {
   STATE_FORMAT,
   toJson,
 } from "./lifecycle.js";
-import { withCluster } from "./open.js";
+import { withCluster, withRuntime } from "./open.js";
 
 /** What a fleet resource is given. */
 export interface FleetInputs {
@@ -105,9 +106,16 @@ function optionsFor(
 async function destroy(state: FleetState, context: ResourceContext, dryRun: boolean): Promise<Result> {
   const { owner, deleteKeptDisks } = state;
   const options = { owner, deleteKeptDisks, dryRun, plan: context.plan, signal: context.signal };
-  const result = await withCluster(state.cluster, context, (cluster) => cluster.destroy(state.fleet.name, options));
-  passOnWarnings(result, context);
-  return result;
+  return withCluster(state.cluster, context, async (cluster) => {
+    const result = await cluster.destroy(state.fleet.name, options);
+    passOnWarnings(result, context);
+    // A token that outlived its resource would keep the other stack from ever deleting the VM.
+    const mayRemain = !dryRun && result.vms.length > 0;
+    const [held] = mayRemain ? await cluster.vms({ fleet: state.fleet.name, owner, signal: context.signal }) : [];
+    if (held)
+      throw new DroverError("busy", `This stack could not let go of ${held.key}. Run it again.`, { vm: held.key });
+    return result;
+  });
 }
 
 async function apply(owner: string, inputs: FleetInputs, context: ResourceContext): Promise<FleetState> {
@@ -153,7 +161,12 @@ export const fleetResource: Required<Lifecycle<FleetInputs, FleetState>> = {
       return { changes: true, replaces: [] };
     }
     const options = optionsFor(state?.owner ?? context.owner ?? NEW_OWNER, inputs, context);
-    const plan = await withCluster(inputs.cluster, context, (cluster) => cluster.plan(inputs.fleet, options));
+    const { plan, world } = await withRuntime(inputs.cluster, context, (it) =>
+      planWithWorld(it, inputs.fleet, options),
+    );
+    for (const { host, reason } of silencesOf(world)) {
+      context.warn?.(`${host === null ? "The platform" : `The host ${host}`} does not answer: ${reason}`);
+    }
     passOnWarnings(plan, context);
     const isSettled = state?.finished === true && sameJson(inputsOf(state), inputsOf(inputs));
     return { changes: !isSettled || plan.steps.length > 0, replaces: [], plan };

@@ -99,6 +99,13 @@ describe("diff", () => {
     });
   });
 
+  it("names a silent host that has none of its VMs", async () => {
+    const { lab, state, inputs, changes, warnings } = await created(shop({ placement: { host: "a" } }, 2));
+    lab.setReachable("c", false);
+    await changes(state, { ...inputs, fleet: shop({ placement: { host: "a" }, memory: "2GiB" }, 2) });
+    expect(warnings).toEqual([expect.stringContaining("The host c does not answer")]);
+  });
+
   it("has changes for unknown inputs without opening the cluster, which create then refuses", async () => {
     const { state, context } = await created();
     const inputs = { cluster: { drivers: [{ module: "./missing.js" }], store: { type: UNKNOWN } }, fleet: shop() };

@@ -60,6 +60,24 @@ describe("a fleet in a second stack", () => {
     expect(ids()).toEqual([]);
   });
 
+  it("lets go of a VM whose change has failed, and stays a resource until it has", async () => {
+    const { lab, inputs, inDev, prod, ids, built, context } = await withProd();
+    const dev = await fleetResource.create(inputs, inDev);
+    const failing = (op: string) =>
+      lab.intercept(async (call, next) => (call.op === op ? Promise.reject(new Error("Refused.")) : next()));
+    const resized = { ...inputs, fleet: { name: "shop", vms: [{ name: "db", memory: "2GiB" }, { name: "web" }] } };
+    let stop = failing("converge");
+    await expect(fleetResource.update(dev, resized, inDev)).rejects.toThrow("Refused.");
+    stop();
+    stop = failing("writeMark");
+    await expect(fleetResource.delete(dev, context)).rejects.toThrow("could not let go of db");
+    stop();
+    await fleetResource.delete(dev, context);
+    expect(ids()).toEqual(built);
+    await fleetResource.delete(prod, context);
+    expect(ids()).toEqual([]);
+  });
+
   it("owns the VMs alone once takeOver is true", async () => {
     const { inputs, inDev, prod, ids, built, context } = await withProd();
     const shared = await fleetResource.create(inputs, inDev);

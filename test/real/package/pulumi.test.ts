@@ -86,6 +86,7 @@ describe("a stack", () => {
     const elsewhere = pve.guest("db").node === "pve3" ? "pve1" : "pve3";
     pve.move("db", elsewhere);
 
+    await pulumi.run("stack", "select", "dev");
     await pulumi.run("refresh", "--yes", "--skip-preview");
     expect((await pulumi.resources()).shop!.outputs.vms).toMatchObject({ db: { host: elsewhere } });
     await pulumi.up("--expect-no-changes");
