@@ -80,6 +80,8 @@ export interface Diff {
   losses?: Loss[];
   /** The root disk is made anew. */
   replaces: boolean;
+  /** What the driver keeps beside the mark is out of date. An apply then calls `writeMark`, with no step in the plan. */
+  rewritesMark?: boolean;
   warnings?: string[];
 }
 

@@ -6,11 +6,13 @@ import { converge } from "./change/converge.js";
 import { claimGuest, type Guest } from "./change/guest.js";
 import { setName } from "./change/naming.js";
 import { start, stop } from "./change/power.js";
+import { assessRemoval } from "./change/removal.js";
 import { discard, remove } from "./change/remove.js";
 import { confirm, revert } from "./change/settle.js";
 import { Host } from "./connect/host.js";
 import { Site } from "./connect/site.js";
 import { readDomain } from "./domain/domain.js";
+import { assessTakeover, listPrepared, takeOver } from "./failover/take-over.js";
 import { assessMove } from "./migrate/assess.js";
 import { finishMigration } from "./migrate/finish.js";
 import { migrate } from "./migrate/migrate.js";
@@ -19,6 +21,7 @@ import { listsOnly, lookup, observe, report } from "./observe/observe.js";
 import { type LibvirtOptions, readOptions } from "./options.js";
 import { diff } from "./plan/diff.js";
 import { type Resolved, resolve } from "./plan/resolve.js";
+import { review } from "./plan/review.js";
 
 const WRITES_PER_HOST = 4;
 
@@ -46,6 +49,7 @@ export function libvirt(options: LibvirtOptions): Driver {
       clock: context.clock,
       beforeWrite: () => context.beforeWrite(),
       progress: (...report) => context.progress(...report),
+      warn: (message) => context.warn?.(message),
       once: (key, read) => context.once(key, read),
     };
     return untilAborted(work(new Site(hosts, settings, own)), signal).finally(release);
@@ -61,11 +65,21 @@ export function libvirt(options: LibvirtOptions): Driver {
     type: "libvirt",
     name: settings.name,
     traits: { placement: "drover", uniqueIds: false, concurrency: WRITES_PER_HOST * hosts.length },
+    capabilities: {
+      removal: { assess: (have, keep, context) => run(context, (site) => assessRemoval(site, have, keep)) },
+      failover: {
+        placement: "drover",
+        list: (context) => run(context, listPrepared),
+        assess: (lost, context) => run(context, (site) => assessTakeover(site, lost)),
+        takeOver: (lost, target, context) => run(context, (site) => takeOver(site, lost, target)),
+      },
+    },
     observe: (context) => run(context, observe),
     listsOnly: (guests, context) => run(context, (site) => listsOnly(site, guests)),
     lookup: (refs, context) => run(context, (site) => lookup(site, refs)),
     resolve: (request, context) => run(context, (site) => resolve(site, request)),
     diff,
+    review: (work, context) => run(context, (site) => review(site, work)),
     proposeIds: async (uids, avoid) => uids.map((uid) => (avoid.has(uid) ? randomUUID() : uid)),
     converge: (have, want, context) => run(context, (site) => converge(site, have, want)),
     settle: (have, verdict, context) =>

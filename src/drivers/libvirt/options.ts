@@ -25,6 +25,8 @@ export interface LibvirtOptions {
   name?: string;
   /** The storage pool for images, and for VMs that declare no `storage`. Default `"default"`. */
   pool?: string;
+  /** Whether VMs keep a log of their serial console in their pool. By default they do, except on hosts with SELinux. */
+  bootLog?: boolean;
   /** How long a host may be silent before it counts as unreachable. Default `"10s"`. */
   timeout?: Duration;
   shutdown?: {
@@ -63,6 +65,7 @@ export interface Settings {
   name: string;
   hosts: HostSettings[];
   pool: string;
+  bootLog: boolean | undefined;
   shutdown: { timeoutMs: number; force: boolean };
   migration: NonNullable<LibvirtOptions["migration"]>;
 }
@@ -117,6 +120,7 @@ const optionsSchema: z.ZodMiniType<LibvirtOptions> = fields({
   ssh: z.optional(sshOptionsSchema),
   name: z.optional(word),
   pool: z.optional(word),
+  bootLog: flag,
   timeout: z.optional(durationSchema.check(z.refine(isNotZero, { error: "Expected more than no time at all." }))),
   shutdown: z.optional(fields({ timeout: z.optional(durationSchema), force: flag })),
   migration: z.optional(fields({ tls: flag, unsafe: flag, bandwidth: z.optional(z.int().check(z.minimum(1))) })),
@@ -136,6 +140,7 @@ export function readOptions(input: LibvirtOptions): Settings {
     name: options.name ?? "libvirt",
     hosts,
     pool: options.pool ?? "default",
+    bootLog: options.bootLog,
     shutdown: { timeoutMs: parseDuration(options.shutdown?.timeout ?? "2m"), force: options.shutdown?.force ?? false },
     migration: options.migration ?? {},
   };

@@ -37,6 +37,10 @@ export function childOf(parent: XmlElement | undefined, name: string): XmlElemen
   return undefined;
 }
 
+/** Every element of this name below `parent`, at any depth. */
+export const descendantsOf = (parent: XmlElement | undefined, name: string): XmlElement[] =>
+  childrenOf(parent).flatMap((child) => [...(child.name === name ? [child] : []), ...descendantsOf(child, name)]);
+
 export const attributeOf = (parent: XmlElement | undefined, child: string, name: string): string | undefined =>
   childOf(parent, child)?.attributes[name];
 
@@ -80,7 +84,7 @@ const DEEPEST = 256;
 
 const malformed = (what: string): DroverError => new DroverError("protocol", `The XML is not well formed: ${what}.`);
 
-function decode(text: string): string {
+export function decode(text: string): string {
   if (!text.includes("&")) return text;
   return text.replace(/&(?:#x([\da-fA-F]{1,6});|#(\d{1,7});|(\w+);)?/g, (_, hex, decimal, name) => {
     const code = hex ? Number.parseInt(hex, 16) : Number(decimal);

@@ -136,7 +136,7 @@ export function changeNeed(candidate: Candidate, have: Guest, recipe: Recipe, fi
     changes.push(...changed("unfinished", `an earlier ${pending}`, null));
   }
   if (have.mark && changes.length === 0) {
-    const isCurrent = have.phase !== "settled" || saysTheSame(have.mark, want.mark);
+    const isCurrent = have.phase !== "settled" || (saysTheSame(have.mark, want.mark) && !diff.rewritesMark);
     return isCurrent ? undefined : { refresh: { member, mark: want.mark } };
   }
 

@@ -88,7 +88,7 @@ describe("the record", () => {
       parseXml(
         `<domain><memory>${memory}</memory><devices><graphics type='vnc' passwd='${passwd}'/></devices></domain>`,
       );
-    const previous = unpackPrevious(packPrevious(withPassword("old", 1), undefined, undefined));
+    const previous = unpackPrevious(packPrevious(withPassword("old", 1), undefined));
     expect(JSON.stringify(previous)).not.toContain("old");
     expect(restoreDefinition(previous, withPassword("new", 2))).toEqual(withPassword("new", 1));
     expect(withoutPasswords("<graphics passwd='x' type='vnc'/>")).toBe("<graphics type='vnc'/>");

@@ -27,7 +27,10 @@ test("a seed gives back its files, and a damaged one does not throw", () => {
   const property = fc.property(anyText, fc.uint8Array({ maxLength: 300 }), (text, damage) => {
     const files = seedFiles({ ...NOTHING, cloudInit: { userData: text } });
     const image = writeSeed(files);
-    expect([readSeed(image), isSeed(image)]).toEqual([files, true]);
+    expect([new Map([...readSeed(image)].map(([name, bytes]) => [name, `${bytes}`])), isSeed(image)]).toEqual([
+      files,
+      true,
+    ]);
     image.set(damage, 24 * 2048);
     expect(readSeed(image).size).toBeLessThan(64);
   });
@@ -53,3 +56,43 @@ test.each([
   ["xn--bcher-kva", "xn--bcher-kva"],
   ["$(é)", "vm"],
 ])("the VM %s gets the host name %s", (name, hostname) => expect(hostnameFor(name)).toBe(hostname));
+
+const ethernetsOf = (nics: object[], cloudInit = {}) => {
+  const wanted = nics.map((nic) => ({ network: "br0", mac: "52:54:00:00:00:01", ...nic }));
+  const { ethernets } = parse(`${seedFiles({ ...NOTHING, cloudInit, nics: wanted }).get("network-config")}`);
+  return Object.keys(ethernets).map((name) => ethernets[name]);
+};
+const FIXED = { address: "192.0.2.5", prefixLength: 24, gateway: "192.0.2.1" };
+
+test("only a gateway outside the subnet is on-link, in both families", () => {
+  const ipv6 = { address: "2001:db8::7", prefixLength: 64, gateway: "2001:db8:1::1" };
+  const [near, far] = ethernetsOf([
+    { ...FIXED, ipv6 },
+    { ...FIXED, prefixLength: 32 },
+  ]);
+  expect(near.addresses).toEqual(["192.0.2.5/24", "2001:db8::7/64"]);
+  expect([...near.routes, ...far.routes].map((route) => route["on-link"])).toEqual([undefined, true, true]);
+});
+
+test.each([[[FIXED, FIXED]], [[FIXED, {}]], [[{}, FIXED]], [[{}, {}]]])(
+  "the first of %j has the best default route",
+  (nics) => {
+    const [first, second] = ethernetsOf(nics).map(
+      (it) => it.routes?.[0].metric ?? it["dhcp4-overrides"]["route-metric"],
+    );
+    expect(first).toBeLessThan(second);
+  },
+);
+
+test("search domains stand only beside name servers, where there are any", () => {
+  const ethernets = ethernetsOf([{}, { ...FIXED, dns: ["192.0.2.53"] }], { searchDomains: ["example.com"] });
+  expect(ethernets.map((it) => it.nameservers?.search)).toEqual([undefined, ["example.com"]]);
+});
+
+test("beside user data that is not cloud-init's, the keys go in the meta-data", () => {
+  const files = seedFiles({ ...NOTHING, cloudInit: { userData: "packages: [git]", sshKeys: ["ssh-ed25519 AAAA"] } });
+  expect([files.get("user-data"), parse(`${files.get("meta-data")}`)["public-keys"]]).toEqual([
+    "packages: [git]",
+    ["ssh-ed25519 AAAA"],
+  ]);
+});

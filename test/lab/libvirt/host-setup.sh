@@ -63,12 +63,14 @@ max_core = 0
 CONF
 }
 
-# Two links a host: "mgmt" carries SSH and migration, "uplink" carries the guests.
+# Three links a host: "mgmt" carries SSH and migration, "uplink" the guests of br0, and "spare" those on macvtap.
 wire_host() {
   local i=$1 ns=$BRIDGE-host$1
   ip netns add "$ns"
   ip link add "${BRIDGE}m$i" type veth peer name mgmt netns "$ns"
   ip link add "${BRIDGE}g$i" type veth peer name uplink netns "$ns"
+  ip link add "${BRIDGE}s$i" type veth peer name spare netns "$ns"
+  ip link set "${BRIDGE}s$i" master "$BRIDGE" up
   ip link set "${BRIDGE}m$i" master "$BRIDGE" up
   ip link set "${BRIDGE}g$i" master "$BRIDGE" up
   ip netns exec "$ns" sh -c 'echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore'
@@ -79,15 +81,21 @@ link set mgmt up
 link add br0 type bridge
 link set uplink master br0 up
 link set br0 up
+link set spare up
 CONF
 }
 
-prepare_host() {
-  local name=$1 pool deadline=$((SECONDS + 45))
+await_host() {
+  local name=$1 deadline=$((SECONDS + 120))
   until on "$name" test -S /run/libvirt/libvirt-sock 2>/dev/null; do
     ((SECONDS < deadline)) || die "$name did not start: $(tail -n3 "$DIR/hosts/$name"/log/*.log)"
     sleep 0.2
   done
+}
+
+prepare_host() {
+  local name=$1 pool
+  await_host "$name"
   for pool in default:images shared:shared; do
     on "$name" "virsh -q pool-define-as ${pool%:*} dir --target /var/lib/libvirt/${pool#*:} &&
       virsh -q 'pool-autostart ${pool%:*}; pool-start ${pool%:*}'"

@@ -117,6 +117,16 @@ export class Lab {
     await script("heal", this.folder, host);
   }
 
+  /** Ends a host's daemons and guests at once. */
+  async powerOff(host: string): Promise<void> {
+    await script("off", this.folder, host);
+  }
+
+  /** Starts a host that is off, and heals one that is cut off. */
+  async powerOn(host: string): Promise<void> {
+    await script("on", this.folder, host);
+  }
+
   /** Asks a guest how it is, or gives `undefined` if it does not answer. */
   async health(address: string | null | undefined, timeoutMs = 5000): Promise<GuestHealth | undefined> {
     const text = await this.get(address, "/", timeoutMs);
@@ -134,12 +144,14 @@ export class Lab {
     }
   }
 
-  /** Heals every host and removes every domain, and every volume but `base.qcow2`. */
+  /** Brings every host back, and removes every domain, and every volume but `base.qcow2`. */
   async reset(): Promise<void> {
     const clear = async ({ name }: LabHost): Promise<void> => {
-      await this.heal(name);
+      await this.powerOn(name);
       const uuids = (await this.virsh(name, ["list", "--all", "--uuid"])).split(/\s+/).filter(Boolean);
-      const commands = uuids.map((uuid) => `destroy ${uuid}; undefine ${uuid} --nvram --managed-save; `).join("");
+      const commands = uuids
+        .map((uuid) => `destroy ${uuid}; undefine ${uuid} --nvram --managed-save --snapshots-metadata; `)
+        .join("");
       // A batch has the status of its last command, so a domain that is already stopped is no failure.
       await this.virsh(name, [`${commands}version`]);
       for (const file of await this.volumes(name)) {

@@ -4,6 +4,7 @@
 #   up DIR IMAGE [N]                  start N hosts (default 3) with IMAGE as base.qcow2
 #   boot DIR HOST NAME OCTET [POOL]   start a hand-made guest at <subnet>.OCTET
 #   cut DIR HOST | heal DIR HOST      drop or restore a host's management link
+#   off DIR HOST | on DIR HOST        cut or restore a host's power
 #   down DIR                          stop everything
 #
 # Each host has its own network, mount, UTS and PID namespaces, sshd and libvirtd.
@@ -17,7 +18,7 @@ source "$HERE/host-setup.sh"
 source "$HERE/hand-made-guest.sh"
 
 die() { echo "libvirt lab: $*" >&2; exit 1; }
-usage() { sed -n '2,10s/^# \?//p' "$0" >&2; exit 2; }
+usage() { sed -n '2,11s/^# \?//p' "$0" >&2; exit 2; }
 on() { "$DIR/ssh" "$@"; }
 started_at() { cut -d' ' -f22 "/proc/$1/stat" 2>/dev/null || true; }
 
@@ -29,6 +30,26 @@ load() {
 }
 
 need_host() { [[ $1 =~ ^host[0-9]+$ && -d $DIR/hosts/$1 ]] || die "no such host: $1"; }
+
+is_on() {
+  local born
+  # The start time guards against a pid that has since been reused.
+  [[ -s $DIR/hosts/$1/pid ]] && read -r PID born <"$DIR/hosts/$1/pid" && [[ $(started_at "$PID") == "$born" ]]
+}
+
+start_host() {
+  env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin setsid -f ip netns exec "$BRIDGE-$1" \
+    unshare --mount --uts --ipc --pid --fork bash "$HERE/host-init.sh" "$DIR" "$1" \
+    </dev/null >"$DIR/hosts/$1/log/init.log" 2>&1
+}
+
+stop_host() {
+  local try
+  is_on "$1" || return 0
+  kill -KILL "$PID"
+  for ((try = 0; try < 100; try++)); do [[ -e /proc/$PID ]] || break; sleep 0.1; done
+  rm "$DIR/hosts/$1/pid"
+}
 
 cmd_up() {
   IMAGE=$1
@@ -73,9 +94,7 @@ Host *
 CONF
 
   for ((i = 1; i <= N; i++)); do
-    env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin setsid -f ip netns exec "$BRIDGE-host$i" \
-      unshare --mount --uts --ipc --pid --fork bash "$HERE/host-init.sh" "$DIR" "host$i" \
-      </dev/null >"$DIR/hosts/host$i/log/init.log" 2>&1
+    start_host "host$i"
     prepare_host "host$i" &
     jobs+=($!)
   done
@@ -87,19 +106,18 @@ CONF
 cmd_cut() { load; need_host "$1"; ip link set "${BRIDGE}m${1#host}" nomaster; }
 cmd_heal() { load; need_host "$1"; ip link set "${BRIDGE}m${1#host}" master "$BRIDGE"; }
 
+cmd_off() { load; need_host "$1"; stop_host "$1"; }
+cmd_on() { cmd_heal "$1"; is_on "$1" || { start_host "$1"; await_host "$1"; }; }
+
 cmd_down() {
-  local i pid born try
+  local i
   [[ -f $DIR/state ]] || return 0
   load
   for ((i = 1; i <= N; i++)); do
-    # The start time guards against a pid that has since been reused.
-    if [[ -s $DIR/hosts/host$i/pid ]] && read -r pid born <"$DIR/hosts/host$i/pid" &&
-      [[ $(started_at "$pid") == "$born" ]]; then
-      kill -KILL "$pid"
-      for ((try = 0; try < 100; try++)); do [[ -e /proc/$pid ]] || break; sleep 0.1; done
-    fi
+    stop_host "host$i"
     ip link del "${BRIDGE}m$i" 2>/dev/null || true
     ip link del "${BRIDGE}g$i" 2>/dev/null || true
+    ip link del "${BRIDGE}s$i" 2>/dev/null || true
     ip netns del "$BRIDGE-host$i" 2>/dev/null || true
   done
   ip link del "$BRIDGE" 2>/dev/null || true
@@ -107,7 +125,7 @@ cmd_down() {
 }
 
 case ${1:-}:$# in
-  up:[34] | boot:[56] | cut:3 | heal:3 | down:2) ;;
+  up:[34] | boot:[56] | cut:3 | heal:3 | off:3 | on:3 | down:2) ;;
   *) usage ;;
 esac
 ((EUID == 0)) || die "run as root"

@@ -7,9 +7,7 @@ cleanUpAfterEach();
 const NETWORK = `<network><name>leased</name><forward mode='open'/><bridge name='virbr9' stp='off'/><dns enable='no'/>
   <ip address='10.214.0.1' prefix='24'><dhcp><range start='10.214.0.50' end='10.214.0.60'/></dhcp></ip></network>`;
 
-test("DHCP addresses come from a lease on a libvirt network, and from the guest agent on a bridge", {
-  tags: "extended",
-}, async () => {
+test("DHCP addresses come from a lease on a libvirt network, and from the guest agent on a bridge", async () => {
   await lab.virsh("host1", ["net-create", "/dev/stdin"], NETWORK);
   onTestFinished(async () => void (await lab.virsh("host1", ["net-destroy", "leased"])));
   const cloudInit = { userData: "#!/bin/sh\n# lab-agent\n" };

@@ -14,9 +14,7 @@ import {
 
 cleanUpAfterEach();
 
-test("a hand-made VM is refused as a namesake, adopted without a restart, and never loses its own disks", {
-  tags: "extended",
-}, async () => {
+test("a hand-made VM is refused as a namesake, adopted without a restart, and never loses its own disks", async () => {
   const address = await lab.boot("host2", "db", 100);
   const { bootId } = await answerOf(address);
   const handMade = await lab.virsh("host2", ["dumpxml", "db"]);

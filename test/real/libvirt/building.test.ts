@@ -18,9 +18,7 @@ import {
 
 cleanUpAfterEach();
 
-test("a UEFI guest boots from a full, grown clone, and hostile text stays text all the way into it", {
-  tags: "extended",
-}, async () => {
+test("a UEFI guest boots from a full, grown clone, and hostile text stays text all the way into it", async () => {
   const name = `it's "a" <b>&$(reboot);,\`x\` é`;
   const description = "]]></description><name>evil</name>\n$(reboot) &amp; 😀";
   const userData = '#cloud-config\nwrite_files: [{path: /x, content: "\'<&>$(y)\\n"}]\n';

@@ -66,9 +66,7 @@ test("disks, name, CPUs, memory and interfaces change in place, keeping the data
   await expectOnly([grown]);
 });
 
-test("a guest that ignores the power button is left running and unchanged, unless force is set", {
-  tags: "extended",
-}, async () => {
+test("a guest that ignores the power button is left running and unchanged, unless force is set", async () => {
   const deaf = (memory: string): Fleet => single({ memory, cloudInit: { userData: "#!/bin/sh\n# lab-deaf\n" } });
   const patient = openCluster({ shutdown: { timeout: "2s" } });
   const { address, host, id } = await applyOne(patient, deaf("256MiB"));

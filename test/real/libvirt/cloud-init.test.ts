@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { beforeAll, expect, test } from "vitest";
 import { seedFiles } from "../../../src/drivers/libvirt/seed/files.js";
 import { writeSeed } from "../../../src/drivers/libvirt/seed/iso.js";
+import { unwrap, wrapIso } from "../../../src/drivers/libvirt/seed/qcow2.js";
 import { renderUserData } from "../../../src/drivers/shared/cloud-config.js";
 import { run } from "../../lab/install.js";
 import { cloudInit, cloudInitPython, installCloudInit } from "../../lab/libvirt/cloud-init.js";
@@ -68,6 +69,29 @@ test("cloud-init reads keys as text, and joins them with raw user data of each k
   });
 });
 
+// The accounts that cloud-init makes on an image whose default user is "debian".
+const READ_USERS = `
+import json, sys, types
+from cloudinit.distros import ug_util
+image = types.SimpleNamespace(get_default_user=lambda: {"name": "debian"})
+users, _ = ug_util.normalize_users_groups({"users": ["default"], **json.loads(sys.argv[1])}, image)
+print(json.dumps({"all": sorted(users), "withKeys": ug_util.extract_default(users)[0]}))`;
+
+const USERS = "#cloud-config\nusers: [{name: app}]\n";
+
+test.each([
+  ["a users list", { userData: USERS }, "debian"],
+  ["a users list in an archive", { userData: renderUserData({ hostname: "db", userData: USERS }) }, "debian"],
+  ["a users list and a user", { userData: USERS, user: "ops" }, "ops"],
+])("beside %s, the keys reach an account", async (_, fields, account) => {
+  const { config } = (await asBooted(renderUserData({ ...fields, sshKeys: [KEY] }))) as { config: object };
+  expect(config).toMatchObject({ ssh_authorized_keys: [KEY] });
+  expect(JSON.parse(await cloudInitPython(["-c", READ_USERS, JSON.stringify(config)]))).toEqual({
+    all: ["app", account],
+    withKeys: account,
+  });
+});
+
 test("cloud-init turns the network configuration into the declared interfaces", async () => {
   const nics = [
     {
@@ -102,8 +126,12 @@ test("cloud-init turns the network configuration into the declared interfaces", 
 
 test("other programs read the seed's label and files", async () => {
   const files = seedFiles({ instanceId: "i", hostname: "db", cloudInit: { userData: "é".repeat(5000) }, nics: [] });
-  const image = await saved(writeSeed(files));
-  expect((await run("/usr/sbin/blkid", ["-p", image])).stdout).toMatch(/LABEL="cidata".*TYPE="iso9660"/);
+  const image = await saved(wrapIso(writeSeed(files)));
+  await run("qemu-img", ["convert", "-f", "qcow2", "-O", "raw", image, `${image}.raw`]);
+  expect(writeSeed(files).equals(await readFile(`${image}.raw`))).toBe(true);
+  await run("qemu-img", ["convert", "-f", "qcow2", "-O", "qcow2", image, `${image}.copy`]);
+  expect(unwrap(await readFile(`${image}.copy`), 2 ** 25).equals(writeSeed(files))).toBe(true);
+  expect((await run("/usr/sbin/blkid", ["-p", `${image}.raw`])).stdout).toMatch(/LABEL="cidata".*TYPE="iso9660"/);
   for (const [name, text] of files)
     expect((await run("isoinfo", ["-J", "-i", image, "-x", `/${name}`])).stdout).toBe(text);
 });

@@ -86,6 +86,7 @@ export async function allVolumes(): Promise<string[]> {
 export async function expectOnly(vms: readonly Vm[], others: string[] = []): Promise<void> {
   const used = [...others];
   const defined: string[] = [];
+  const volumes = await allVolumes();
   for (const host of HOSTS) {
     for (const id of (await lab.virsh(host, ["list", "--all", "--persistent", "--uuid"]))
       .split(/\s+/)
@@ -93,11 +94,14 @@ export async function expectOnly(vms: readonly Vm[], others: string[] = []): Pro
       defined.push(`${host}/${id}`);
       const files = (await lab.virsh(host, ["domblklist", id])).matchAll(/libvirt\/(images|shared)\/(\S+)/g);
       used.push(...[...files].map(([, folder, name]) => `${folder === "shared" ? folder : host}/${name}`));
+      // A log exists only once the guest has been started.
+      const log = /<log file='[^']*\/(images|shared)\/([^']+)'/.exec(await lab.virsh(host, ["dumpxml", id]));
+      used.push(...volumes.filter((name) => log && name === `${log[1] === "shared" ? log[1] : host}/${log[2]}`));
     }
   }
   expect(defined.sort()).toEqual(vms.map(({ host, id }) => `${host}/${id}`).sort());
   expect(await allDomains()).toHaveLength(vms.length);
-  expect((await allVolumes()).sort()).toEqual(used.sort());
+  expect(volumes.sort()).toEqual(used.sort());
 }
 
 /** Copies the base image to a second name on every host. */
@@ -117,3 +121,51 @@ export async function temporaryFolder(): Promise<string> {
   onTestFinished(() => rm(folder, { recursive: true, force: true }));
   return folder;
 }
+
+/** A fleet of one VM on host1 that is never started. */
+export const stopped = (spec: Partial<VmSpec> = {}): Fleet =>
+  single({ state: "stopped", placement: { host: "host1" }, ...spec });
+
+export const withXml = (devices: string): Partial<VmSpec> => ({
+  driverOptions: { libvirt: { xml: `<domain><devices>${devices}</devices></domain>` } },
+});
+
+/** The file behind one of a domain's disks. */
+export async function fileOf(host: string, domain: string, target = "vda"): Promise<string> {
+  return new RegExp(`${target}\\s+(\\S+)`).exec(await lab.virsh(host, ["domblklist", domain]))?.[1] ?? "";
+}
+
+/** One file of a domain's seed, read as its guest would. */
+export async function seedFile(host: string, domain: string, name: string): Promise<string> {
+  const raw = `qemu-img convert -U -f qcow2 -O raw ${await fileOf(host, domain, "vdz")} /run/seed.iso`;
+  return lab.shell(host, `${raw} && isoinfo -J -i /run/seed.iso -x /${name}`);
+}
+
+/** Writes a mark of its own into a disk that is not in use, which {@link isStamped} looks for. */
+export const stamp = (host: string, file: string): Promise<string> =>
+  lab.shell(host, `qemu-io -f qcow2 -c 'write -P 0x5a 512k 512' ${file}`);
+
+export const isStamped = async (host: string, file: string): Promise<boolean> =>
+  (await lab.shell(host, `qemu-io -f qcow2 -r -U -c 'read -v 512k 16' ${file}`)).includes("5a 5a 5a 5a");
+
+/** Defines a domain called `db` with virsh alone, around a copy of the base image. */
+export async function defineByHand(
+  host: string,
+  { machine = "pc", folder = "images", devices = "", cpu = "" } = {},
+): Promise<string> {
+  const file = `/var/lib/libvirt/${folder}/db.qcow2`;
+  await lab.shell(
+    host,
+    `cp /var/lib/libvirt/images/base.qcow2 ${file} && virsh -q 'pool-refresh default; pool-refresh shared'`,
+  );
+  const disk = `<disk type='file'><driver name='qemu' type='qcow2'/><source file='${file}'/><target dev='vda'/></disk>`;
+  const os = `<os><type arch='x86_64' machine='${machine}'>hvm</type></os><features><acpi/></features>`;
+  const xml = `<domain type='qemu'><name>db</name><memory unit='MiB'>128</memory>${os}${cpu}<devices>${disk}${devices}</devices></domain>`;
+  await lab.virsh(host, ["define", "/dev/stdin"], xml);
+  return file;
+}
+
+export const adopted = (spec: Partial<VmSpec> = {}): Fleet => ({
+  name: "shop",
+  vms: [{ name: "db", adopt: true, ...spec }],
+});

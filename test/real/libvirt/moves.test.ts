@@ -26,9 +26,7 @@ cleanUpAfterEach();
 
 const MOVE = "--persistent --undefinesource";
 
-test("a guest migrates live with local and shared disks, and stopped too, leaving one definition and no volume", {
-  tags: "extended",
-}, async () => {
+test("a guest migrates live with local and shared disks, and stopped too, leaving one definition and no volume", async () => {
   const hosts = lab.hosts.map(({ uri, address }, index) => (index === 1 ? { uri, migrationAddress: address } : uri));
   const cluster = openCluster({ hosts });
   const disks = [

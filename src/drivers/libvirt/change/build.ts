@@ -1,22 +1,25 @@
 import { DroverError } from "../../../base/errors.js";
+import { keyDigests } from "../../shared/cloud-config-warnings.js";
 import type { Session } from "../connect/session.js";
 import type { Site } from "../connect/site.js";
+import { DEFAULTS_EDITION } from "../domain/defaults.js";
 import { addDevice, diskAt, diskElement, freeTarget, targetsOf } from "../domain/devices.js";
 import { isOwnFile, nameOf, readDomain } from "../domain/domain.js";
 import { type DiskLayout, targetOf } from "../domain/layout.js";
 import { bareMachine, defaultMachine, setCpus, setMemory } from "../domain/machine.js";
 import { type Notes, setRecord } from "../domain/record.js";
+import { assertShared } from "../failover/eligibility.js";
 import { domainTypesOf } from "../plan/abilities.js";
 import type { Want } from "../plan/diff.js";
 import { DEFINE_VALIDATE } from "../rpc/constants.js";
 import { CALL } from "../rpc/procedures.js";
 import { hostnameFor } from "../seed/files.js";
-import { editionOf, rootName, seedName } from "../storage/names.js";
-import { MIB, pathOf, poolNamed, type Volume } from "../storage/pools.js";
-import { type OwnedVolume, ownedVolumes } from "../storage/sweep.js";
-import { growVolume, sizeOf } from "../storage/volumes.js";
+import { editionOf, nextEdition, rootName, seedName } from "../storage/names.js";
+import { MIB, pathOf, poolNamed, poolsOf, refresh, type Volume } from "../storage/pools.js";
+import { findHolders, type OwnedVolume, ownedVolumes } from "../storage/sweep.js";
+import { growVolume, PATIENT, sizeOf } from "../storage/volumes.js";
 import { formatXml, removeChildren, type XmlElement } from "../xml.js";
-import { fillData, fillRoot, fillSeed, imageOf, placeData } from "./contents.js";
+import { fillData, fillRoot, fillSeed, imageOf, placeData, placeLog, placeNvram } from "./contents.js";
 import { changedMeanwhile, Guest } from "./guest.js";
 import { aliasFor } from "./naming.js";
 import { cutPower } from "./power.js";
@@ -36,12 +39,14 @@ async function freeName(session: Session, { vm }: Want, id: string): Promise<str
 }
 
 async function existingVolumes(session: Session, owners: string[], isFresh: boolean): Promise<OwnedVolume[]> {
-  const listed = await ownedVolumes(session, owners, isFresh);
+  // A listing that is out of date would have a disk that another host made overwritten.
+  if (isFresh) await Promise.all((await poolsOf(session)).map((pool) => refresh(pool, PATIENT)));
+  const listed = await ownedVolumes(session, owners);
   const sizes = await Promise.all(listed.map(sizeOf));
   return listed.filter((_, index) => sizes[index] !== undefined).sort((a, b) => editionOf(b.name) - editionOf(a.name));
 }
 
-/** The kept disks of an adopted VM, by name. They are not named for the uid, so only the shell knows them. */
+/** The kept disks, by name, that an adopted VM came with or that a snapshot overlays. Only the shell knows their files. */
 async function adoptedDisks(shell: Guest): Promise<Map<string, XmlElement>> {
   const definition = await shell.definition();
   const { disks, mark } = shell.domain;
@@ -56,7 +61,27 @@ async function adoptedDisks(shell: Guest): Promise<Map<string, XmlElement>> {
   return kept;
 }
 
-async function defineNew(
+/** The uid's volumes that the new VM must not have: a deleted VM's, and those that something else depends on. */
+async function findSpared(
+  site: Site,
+  listed: readonly OwnedVolume[],
+  id: string,
+  shell: Guest | undefined,
+  overlaid: readonly string[],
+): Promise<string[]> {
+  const { notes, disks = [] } = shell?.domain ?? {};
+  const disksOnly = listed.filter(({ role }) => role === "root" || role === "data" || role === "seed");
+  const loose = disksOnly.filter(
+    ({ name, role, label }) =>
+      !disks.some(({ origin }) => origin === name) && !(role === "data" && overlaid.includes(label)),
+  );
+  if (notes) return [...new Set([...(notes.spared ?? []), ...(notes.retired ? loose.map(({ name }) => name) : [])])];
+  const holders = await findHolders(site, loose, id);
+  for (const [name, why] of holders) site.context.warn?.(`The new VM does not get the volume ${name}, because ${why}.`);
+  return [...holders.keys()];
+}
+
+export async function defineNew(
   site: Site,
   session: Session,
   definition: XmlElement,
@@ -84,28 +109,38 @@ export async function build(
   const { uid } = mark;
   const id = shell?.ref.uuid ?? want.id ?? uid;
   if (shell) await cutPower(shell);
-  const [pool, [type = "qemu"], owned, domainName] = await Promise.all([
+  const [pool, [type = "qemu"], listed, domainName] = await Promise.all([
     poolNamed(session, vm.storage),
     domainTypesOf(session),
-    existingVolumes(session, shell ? [uid, id] : [uid], hasRemnants || shell !== undefined),
+    existingVolumes(session, shell ? [uid, id] : [uid], hasRemnants || resolved.isLost || shell !== undefined),
     shell?.ref.name ?? freeName(session, want, id),
   ]);
+
+  const adopted = shell ? await adoptedDisks(shell) : new Map<string, XmlElement>();
+  const spared = await findSpared(site, listed, id, shell, [...adopted.keys()]);
+  const owned = listed.filter(({ name }) => !spared.includes(name));
+  const names = listed.map(({ name }) => name);
+  if (vm.failover)
+    await assertShared(
+      site,
+      [pool, ...(await Promise.all((vm.disks ?? []).map((disk) => poolNamed(session, disk.storage ?? vm.storage))))],
+      uid,
+    );
 
   // A whole root disk of this image is what is left when someone undefines a VM, and it holds their data.
   const isWholeRoot = ({ name }: Volume): boolean =>
     name === rootName(uid, imageOf(want), editionOf(name)) && !shell?.domain.notes.building?.includes(name);
   const oldRoot = owned.find(isWholeRoot);
-  const root = oldRoot ?? { pool, name: rootName(uid, imageOf(want), 1) };
-  const seed = { pool: root.pool, name: seedName(uid, editionOf(owned.find(({ role }) => role === "seed")?.name) + 1) };
+  const root = oldRoot ?? { pool, name: rootName(uid, imageOf(want), nextEdition("root", names)) };
+  const seed = { pool: root.pool, name: seedName(uid, nextEdition("seed", names)) };
   const undeclared = owned.filter(
-    ({ role, label }) => role === "data" && !vm.disks?.some(({ name }) => name === label),
+    ({ role, label }) => role === "data" && !adopted.has(label) && !vm.disks?.some(({ name }) => name === label),
   );
-  const adopted = shell ? await adoptedDisks(shell) : new Map<string, XmlElement>();
   const declared = (vm.disks ?? []).filter(({ name }) => !adopted.has(name));
   const data = await Promise.all(
     [...declared, ...undeclared.map(({ label }) => ({ name: label, sizeMiB: 0 }))].map(async (disk) => ({
       ...disk,
-      volume: await placeData(session, uid, disk, vm.storage, owned),
+      volume: await placeData(session, uid, disk, vm.storage, owned, spared),
     })),
   );
 
@@ -114,18 +149,22 @@ export async function build(
   setMemory(definition, want.memoryMiB);
   addDevice(definition, diskElement(pathOf(root), freeTarget([...adopted.values()].map(targetOf)), "qcow2"));
   for (const disk of adopted.values()) addDevice(definition, disk);
-  const hatch = await shape(session, definition, want, { id, macs: [], networks: [], hatch: undefined });
+  const files = { nvram: placeNvram(root.pool, want, id), defaults: { log: await placeLog(root.pool, uid) } };
+  const hatch = await shape(session, definition, want, { ...files, macs: [], networks: [], hatch: undefined });
   for (const { name, volume } of data) {
     addDevice(definition, diskElement(pathOf(volume), freeTarget(targetsOf(definition)), "qcow2", name));
   }
-  addDevice(definition, diskElement(pathOf(seed), freeTarget(targetsOf(definition), SEED_TARGET), "raw"));
+  addDevice(definition, diskElement(pathOf(seed), freeTarget(targetsOf(definition), SEED_TARGET), "qcow2"));
 
   const hostname = vm.cloudInit?.hostname ?? hostnameFor(vm.name);
-  const building = oldRoot ? [] : [root.name];
+  const building = [...(shell?.domain.notes.building ?? []), ...(oldRoot ? [] : [root.name])];
   const notes: Notes = {
     unfinished: "create",
     building,
     hostname,
+    keys: keyDigests(vm.cloudInit?.sshKeys),
+    defaults: DEFAULTS_EDITION,
+    spared: spared.length > 0 ? spared : undefined,
     hatch,
     tags: vm.tags,
     alias: aliasFor(vm.name, domainName),
@@ -136,7 +175,7 @@ export async function build(
 
   await (oldRoot ? growVolume(oldRoot, (vm.rootDiskMiB ?? 0) * MIB) : fillRoot(root, want));
   for (const { volume, sizeMiB } of data) await fillData(volume, sizeMiB);
-  await fillSeed(seed, want, hostname);
+  await fillSeed(seed, want, { hostname, nics: want.nics });
   await guest.note({ building: undefined });
   return guest;
 }

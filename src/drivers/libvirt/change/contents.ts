@@ -1,16 +1,17 @@
 import { DroverError } from "../../../base/errors.js";
 import type { DesiredDisk } from "../../../model/desired.js";
 import type { Session } from "../connect/session.js";
+import { nvramFor } from "../domain/machine.js";
+import { hostAbilitiesOf } from "../plan/abilities.js";
 import type { Want } from "../plan/diff.js";
-import { seedFiles } from "../seed/files.js";
-import { readSeed, writeSeed } from "../seed/iso.js";
-import { dataName, editionOf } from "../storage/names.js";
-import { MIB, poolNamed, type Volume } from "../storage/pools.js";
+import { type SeedContent, type SeedFiles, seedFiles } from "../seed/files.js";
+import { writeSeed } from "../seed/iso.js";
+import { wrapIso } from "../seed/qcow2.js";
+import { dataName, editionOf, logName, volumeName } from "../storage/names.js";
+import { MIB, type Pool, pathOf, poolNamed, type Volume } from "../storage/pools.js";
 import { createRoot } from "../storage/root-disk.js";
 import type { OwnedVolume } from "../storage/sweep.js";
-import { createVolume, growVolume, readStart, recreateVolume, upload } from "../storage/volumes.js";
-
-const LARGEST_SEED_BYTES = 32 * MIB;
+import { createVolume, growVolume, writeFile } from "../storage/volumes.js";
 
 export function imageOf({ vm }: Want): string {
   if (vm.image === undefined) throw new DroverError("invalid-input", `${vm.name} needs an image to be built from.`);
@@ -27,17 +28,29 @@ export function fillRoot(volume: Volume, want: Want): Promise<void> {
   });
 }
 
-/** Writes a seed. What the spec leaves out is carried over from the `earlier` one. */
-export async function fillSeed(volume: Volume, want: Want, hostname: string, earlier?: Volume): Promise<void> {
-  const { vm, nics, mark } = want;
-  const needsEarlier = earlier && (!vm.cloudInit || !nics);
-  const content = { instanceId: `${mark.uid}-${editionOf(volume.name)}`, hostname, cloudInit: vm.cloudInit, nics };
-  const image = writeSeed(
-    seedFiles(content, needsEarlier ? readSeed(await readStart(earlier, LARGEST_SEED_BYTES)) : undefined),
-  );
-  await recreateVolume(volume, { format: "raw", bytes: image.length });
-  await upload(volume, [image]);
+/** Writes a seed. What `content` leaves out is carried over from the `earlier` one. */
+export async function fillSeed(
+  volume: Volume,
+  { mark, vm }: Want,
+  content: Pick<SeedContent, "hostname" | "nics">,
+  earlier?: SeedFiles,
+): Promise<void> {
+  const instanceId = `${mark.uid}-${editionOf(volume.name)}`;
+  await writeFile(volume, wrapIso(writeSeed(seedFiles({ ...content, instanceId, cloudInit: vm.cloudInit }, earlier))));
 }
+
+/** The file for a VM's serial console. SELinux lets the log daemon write to no pool, and the VM would not start. */
+export async function placeLog(pool: Pool, uid: string): Promise<string | undefined> {
+  const { session } = pool;
+  const isKept = session.settings.bootLog ?? !(await hostAbilitiesOf(session)).hasSelinux;
+  return isKept ? pathOf({ pool, name: logName(uid) }) : undefined;
+}
+
+/** The file for a VM's UEFI variables. Those of a VM that fails over must outlive its host. */
+export const placeNvram = (pool: Pool | undefined, { vm, mark }: Want, id: string): string =>
+  vm.failover && pool
+    ? pathOf({ pool, name: volumeName({ uid: mark.uid, role: "vars", label: "uefi" }) })
+    : nvramFor(id);
 
 /** Where a data disk is if the uid has it already, and else where it goes. */
 export async function placeData(
@@ -46,9 +59,12 @@ export async function placeData(
   disk: Pick<DesiredDisk, "name" | "storage">,
   storage: string | undefined,
   owned: readonly OwnedVolume[],
+  spared: readonly string[] | undefined,
 ): Promise<Volume> {
   const existing = owned.find(({ role, label }) => role === "data" && label === disk.name);
-  return existing ?? { pool: await poolNamed(session, disk.storage ?? storage), name: dataName(uid, disk.name) };
+  return (
+    existing ?? { pool: await poolNamed(session, disk.storage ?? storage), name: dataName(uid, disk.name, spared) }
+  );
 }
 
 /** Makes a data disk. One that is there already keeps its data. */

@@ -1,11 +1,11 @@
 import { DroverError } from "../../../base/errors.js";
-import { compareVm } from "../../diff.js";
 import type { Site } from "../connect/site.js";
 import { readDomain } from "../domain/domain.js";
+import { assertShared, poolsUnder } from "../failover/eligibility.js";
 import { findCopies } from "../observe/copies.js";
 import type { LibvirtFound } from "../observe/found.js";
 import { report } from "../observe/observe.js";
-import { diff, needsRestart, type Want } from "../plan/diff.js";
+import { diff, differencesOf, needsRestart, type Want } from "../plan/diff.js";
 import { FAULT, isFault } from "../rpc/errors.js";
 import { build } from "./build.js";
 import { attachMissingDisks, growDisks } from "./disks.js";
@@ -40,12 +40,14 @@ async function update(site: Site, have: LibvirtFound, want: Want): Promise<Guest
     const reasons = verdict.refused.map(({ path, message }) => `${path}: ${message}`).join(" ");
     throw new DroverError("unsupported", `${have.name} cannot be changed. ${reasons}`, { host: guest.session.name });
   }
-  const differences = compareVm(current, want);
+  const differences = differencesOf(current, want);
   const restarts = needsRestart(current, want, differences);
   const isUnplanned =
     restarts && current.state !== "stopped" && (have.state === "stopped" || !needsRestart(have, want));
   if (isUnplanned) throw changedMeanwhile(have.name, have.host, "now needs a restart that was not planned");
 
+  if (want.vm.failover && !current.mark?.rules.failover)
+    await assertShared(site, await poolsUnder(guest.domain), want.mark.uid);
   await growDisks(guest, want, !verdict.replaces);
   await (restarts ? redefine(guest, want, differences) : attachMissingDisks(guest, want));
   return guest;

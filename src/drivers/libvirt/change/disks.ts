@@ -7,8 +7,8 @@ import { managedDisks, measure } from "../observe/found.js";
 import type { Want } from "../plan/diff.js";
 import { RESIZE_IN_BYTES } from "../rpc/constants.js";
 import { CALL } from "../rpc/procedures.js";
+import { volumesOf } from "../storage/holdings.js";
 import { MIB, pathOf, poolsOf, type Volume, volumeOf } from "../storage/pools.js";
-import { ownedVolumes } from "../storage/sweep.js";
 import { growVolume } from "../storage/volumes.js";
 import { formatXml } from "../xml.js";
 import { fillData, placeData } from "./contents.js";
@@ -57,10 +57,10 @@ export async function makeMissingDisks(guest: Guest, want: Want): Promise<{ name
   const { uid } = want.mark;
   const isMissing = ({ name }: DesiredDisk): boolean => !managedDisks(domain).some((disk) => disk.name === name);
   const missing = want.vm.disks?.filter(isMissing) ?? [];
-  const owned = missing.length > 0 ? await ownedVolumes(session, [uid, guest.ref.uuid]) : [];
+  const owned = missing.length > 0 ? await volumesOf(domain, true) : [];
   const made = [];
   for (const disk of missing) {
-    const volume = await placeData(session, uid, disk, await storageOf(guest, want), owned);
+    const volume = await placeData(session, uid, disk, await storageOf(guest, want), owned, domain.notes.spared);
     await fillData(volume, disk.sizeMiB);
     made.push({ name: disk.name, volume });
   }

@@ -3,15 +3,27 @@ import type { Mark } from "../../../model/mark.js";
 import { assertOwned } from "../../ownership.js";
 import type { Session } from "../connect/session.js";
 import type { Site } from "../connect/site.js";
-import { type Domain, hasMigratedAway, isActive, isInTransit, nameOf, readDomain } from "../domain/domain.js";
+import {
+  type Domain,
+  hasMigratedAway,
+  isActive,
+  isInTransit,
+  nameOf,
+  readDefinition,
+  readDomain,
+} from "../domain/domain.js";
+import { noteForeignDisks } from "../domain/foreign-disks.js";
 import { NVRAM_FOLDER } from "../domain/machine.js";
 import { type DomainRecord, NAMESPACE, type Notes, PREFIX, recordElement, setRecord } from "../domain/record.js";
+import { dropStandby, keepStandby } from "../failover/standby.js";
 import { findCopies } from "../observe/copies.js";
 import { type LibvirtFound, toFound } from "../observe/found.js";
-import { AFFECT, DEFINE_VALIDATE, METADATA, UNDEFINE, XML } from "../rpc/constants.js";
+import { AFFECT, DEFINE_VALIDATE, METADATA, UNDEFINE } from "../rpc/constants.js";
 import { FAULT, isFault, unlessFault } from "../rpc/errors.js";
 import { CALL, type DomainRef } from "../rpc/procedures.js";
-import { formatXml, parseXml, type XmlElement } from "../xml.js";
+import { formatXml, type XmlElement } from "../xml.js";
+
+const KEEPS_TPM_SINCE = 8_009_000;
 
 export function changedMeanwhile(name: string, host: string | null, what: string): DroverError {
   return new DroverError("busy", `${name} ${what}. Try again.`, { host: host ?? undefined, retryable: true });
@@ -50,17 +62,16 @@ export class Guest {
     return fresh;
   }
 
-  /** The saved definition, with its secrets, so that defining it again loses nothing. */
-  async definition(): Promise<XmlElement> {
-    const flags = XML.secure | XML.inactive | (this.domain.isTransient ? XML.migratable : 0);
-    return parseXml(await this.session.read(CALL.domainXml, this.ref, flags));
+  definition(): Promise<XmlElement> {
+    return readDefinition(this.domain);
   }
 
   async define(definition: XmlElement, record: DomainRecord, shouldValidate = false): Promise<void> {
     await this.refresh();
+    await this.#leaveFailover(record);
     setRecord(definition, record);
     await this.session.send(CALL.define, formatXml(definition), shouldValidate ? DEFINE_VALIDATE : 0);
-    await this.refresh(isActive(this.domain) ? this.domain : record);
+    await keepStandby(await this.refresh(isActive(this.domain) ? this.domain : record));
   }
 
   /** Gives a transient domain a definition, without which it would vanish when it stops. */
@@ -69,15 +80,17 @@ export class Guest {
   }
 
   /** Writes the mark, and `changes` over the notes. */
-  async write(mark: Mark | undefined, changes: Notes = {}): Promise<void> {
+  async write(given: Mark | undefined, changes: Notes = {}): Promise<void> {
+    const mark = given && noteForeignDisks(given, this.domain);
     const notes = { ...this.domain.notes, ...changes };
     const format = (record: DomainRecord): string => formatXml(recordElement(record));
     const xml = format({ mark, notes });
-    if (xml === format(this.domain)) return;
+    if (xml === format(this.domain)) return keepStandby(this.domain);
     await this.refresh();
+    await this.#leaveFailover({ mark, notes });
     const isEmpty = xml === format({ notes: {} });
     await this.#setMetadata(METADATA.element, isEmpty ? undefined : xml, PREFIX, NAMESPACE);
-    await this.refresh({ mark });
+    await keepStandby(await this.refresh({ mark }));
   }
 
   note(changes: Notes): Promise<void> {
@@ -96,16 +109,26 @@ export class Guest {
     await this.refresh();
   }
 
-  /** Cuts the power and forgets the domain. UEFI variables kept elsewhere may be shared with another copy, and stay. */
-  async forget(): Promise<void> {
-    const { isTransient, nvram = NVRAM_FOLDER } = await this.refresh();
+  /**
+   * Cuts the power and forgets the domain. UEFI variables outside libvirt's folder may be shared with another copy, and
+   * stay. With `keepsState` all variables stay, and so does the TPM's state.
+   */
+  async forget({ keepsState = false } = {}): Promise<void> {
+    const { isTransient, hasTpm, nvram = NVRAM_FOLDER } = await this.refresh();
     if (isActive(this.domain)) {
       await unlessFault(this.session.send(CALL.destroy, this.ref, 0), FAULT.wrongState, FAULT.noDomain);
     }
     if (isTransient) return;
-    const variables = nvram.startsWith(NVRAM_FOLDER) ? UNDEFINE.nvram : UNDEFINE.keepNvram;
-    const flags = UNDEFINE.managedSave | UNDEFINE.snapshots | UNDEFINE.checkpoints | variables;
+    const variables = !keepsState && nvram.startsWith(NVRAM_FOLDER) ? UNDEFINE.nvram : UNDEFINE.keepNvram;
+    const keepsTpm = keepsState && hasTpm && (await this.session.read(CALL.version)) >= KEEPS_TPM_SINCE;
+    const flags =
+      UNDEFINE.managedSave | UNDEFINE.snapshots | UNDEFINE.checkpoints | variables | (keepsTpm ? UNDEFINE.keepTpm : 0);
     await unlessFault(this.session.send(CALL.undefine, this.ref, flags), FAULT.noDomain);
+  }
+
+  // The standby definition goes first, or a kill would leave one that brings back a VM that has opted out or is deleted.
+  async #leaveFailover({ mark, notes }: DomainRecord): Promise<void> {
+    if (this.domain.mark?.rules.failover && (!mark?.rules.failover || notes.retired)) await dropStandby(this.domain);
   }
 
   async #setMetadata(type: number, value: string | undefined, prefix?: string, namespace?: string): Promise<void> {

@@ -1,104 +1,79 @@
+import { randomUUID } from "node:crypto";
 import { isDroverError } from "../../../base/errors.js";
-import type { Difference, DifferenceKind } from "../../diff.js";
-import { addDevice, diskAt, diskElement, freeTarget, removeDisks, setDiskFile, targetsOf } from "../domain/devices.js";
-import { type Domain, isActive } from "../domain/domain.js";
-import { type DiskLayout, readDisks } from "../domain/layout.js";
-import { packPrevious, unpackPrevious } from "../domain/previous.js";
+import type { Difference } from "../../diff.js";
+import { DEFAULTS_EDITION } from "../domain/defaults.js";
+import { isActive } from "../domain/domain.js";
+import { packPrevious } from "../domain/previous.js";
 import type { Notes } from "../domain/record.js";
 import type { Want } from "../plan/diff.js";
-import { isFault } from "../rpc/errors.js";
-import { hostnameFor } from "../seed/files.js";
-import { isSeed, LABEL_BYTES } from "../seed/iso.js";
-import { editionOf, rootName, seedName } from "../storage/names.js";
-import { pathOf, poolNamed, poolsOf, type Volume, volumeOf } from "../storage/pools.js";
-import { readStart } from "../storage/volumes.js";
-import type { XmlElement } from "../xml.js";
-import { SEED_TARGET } from "./build.js";
-import { fillRoot, fillSeed, imageOf } from "./contents.js";
-import { makeMissingDisks, storageOf } from "./disks.js";
+import { DEFINE_VALIDATE, UNDEFINE } from "../rpc/constants.js";
+import { FAULT, isFault, unlessFault } from "../rpc/errors.js";
+import { CALL } from "../rpc/procedures.js";
+import { readStacks } from "../storage/holdings.js";
+import { baseName } from "../storage/names.js";
+import { poolsOf, volumeOf } from "../storage/pools.js";
+import { element, formatXml, setChild, type XmlElement } from "../xml.js";
+import { placeLog, placeNvram } from "./contents.js";
+import { rootOf } from "./disks.js";
 import type { Guest } from "./guest.js";
+import { fitDisks, makeParts, type Parts } from "./parts.js";
 import { start, stop } from "./power.js";
 import { shape } from "./shape.js";
-import { fileNames } from "./tidy.js";
 
-const IN_THE_SEED: readonly DifferenceKind[] = ["cloudInit", "addressing", "nic-added", "nic-changed", "nic-removed"];
-
-/** The volumes that a change needs, all made while the guest still runs. */
-interface Parts {
-  root: Volume | undefined;
-  seed: Volume | undefined;
-  /** The targets of the seeds that an adopted VM came with. cloud-init would pick any one of two. */
-  otherSeeds: string[];
-  data: { name: string; volume: Volume }[];
-  hostname: string | undefined;
-}
-
-/** One more than any edition that the domain has, or that a revert would return to. */
-function nextEdition({ disks, notes }: Domain, role: DiskLayout["role"]): number {
-  const all = [...disks, ...(notes.previous ? readDisks(unpackPrevious(notes.previous).definition) : [])];
-  return Math.max(0, ...all.filter((disk) => disk.role === role).map(({ path }) => editionOf(path))) + 1;
-}
-
-async function findOtherSeeds({ domain, session }: Guest): Promise<string[]> {
-  const pools = await poolsOf(session);
-  const targets: string[] = [];
-  for (const disk of domain.disks.filter(
-    ({ role, format }) => role !== "seed" && role !== "root" && format === "raw",
-  )) {
-    const volume = volumeOf(disk, pools);
-    if (volume && isSeed(await readStart(volume, LABEL_BYTES))) targets.push(disk.target);
-  }
-  return targets;
-}
-
-async function makeParts(guest: Guest, want: Want, differences: readonly Difference[]): Promise<Parts> {
+/** The domain's definition and notes as they are to be. It only reads. */
+async function draft(
+  guest: Guest,
+  want: Want,
+  parts: Parts,
+  differences: readonly Difference[],
+): Promise<{ definition: XmlElement; notes: Notes }> {
   const { session, domain } = guest;
-  const { vm, mark } = want;
-  const has = (...kinds: readonly DifferenceKind[]): boolean => differences.some(({ kind }) => kinds.includes(kind));
-  const oldSeed = domain.disks.find(({ role }) => role === "seed");
-  const needsSeed = has(...IN_THE_SEED) || (has("image") && !oldSeed && (vm.cloudInit ?? want.nics) !== undefined);
-  const place = async (name: string): Promise<Volume> => ({
-    pool: await poolNamed(session, await storageOf(guest, want)),
-    name,
-  });
+  const { mark, notes, nics, ref } = domain;
+  const { uid } = want.mark;
+  const [definition, pools] = await Promise.all([guest.definition(), poolsOf(session)]);
+  const canRevert = want.vm.state === "running" && notes.unfinished !== "create";
+  const previous = canRevert ? (notes.previous ?? packPrevious(definition, mark, notes)) : undefined;
 
-  const root = has("image") ? await place(rootName(mark.uid, imageOf(want), nextEdition(domain, "root"))) : undefined;
-  if (root) await fillRoot(root, want);
-  const seed = needsSeed ? await place(seedName(mark.uid, nextEdition(domain, "seed"))) : undefined;
-  const hostname = vm.cloudInit?.hostname ?? domain.notes.hostname ?? hostnameFor(vm.name);
-  if (seed) await fillSeed(seed, want, hostname, oldSeed && volumeOf(oldSeed, await poolsOf(session)));
-  const otherSeeds = seed && !oldSeed ? await findOtherSeeds(guest) : [];
-  return {
-    root,
-    seed,
-    otherSeeds,
-    data: await makeMissingDisks(guest, want),
-    hostname: seed ? hostname : domain.notes.hostname,
+  const removed = differences.filter(({ kind }) => kind === "disk-removed").map(({ item }) => item);
+  const left = await readStacks({ ...domain, disks: fitDisks(definition, parts, removed, uid) }, pools);
+  const dropped = left.flatMap(({ disk, base }) => (disk?.role === "data" && base ? [baseName(base)] : []));
+  const overlays = left.flatMap((stack) => stack.overlays);
+
+  const root = rootOf(guest);
+  const pool = parts.root?.pool ?? (root && volumeOf(root, pools)?.pool);
+  // Only a VM that Drover built has its uid for a uuid. An adopted one keeps the devices that it came with.
+  const isOutdated = ref.uuid === uid && (notes.defaults ?? 0) < DEFAULTS_EDITION;
+  const hatch = await shape(session, definition, want, {
+    nvram: placeNvram(pool, want, ref.uuid),
+    defaults: isOutdated ? { log: pool && (await placeLog(pool, uid)) } : undefined,
+    macs: (mark?.nics ?? nics.slice(0, want.nics?.length)).map(({ mac }) => mac),
+    networks: nics.map(({ network }) => network),
+    hatch: notes.hatch,
+  });
+  const changes: Notes = {
+    ...parts.seed?.notes,
+    ...(isOutdated && { defaults: DEFAULTS_EDITION }),
+    ...(overlays.length > 0 && { leaving: [...(notes.leaving ?? []), ...overlays] }),
+    hatch,
+    previous,
+    dropped: [...(notes.dropped ?? []), ...dropped],
+    unfinished: notes.unfinished ?? "change",
   };
+  return { definition, notes: { ...notes, ...changes } };
 }
 
-/** Puts the parts in, takes the `removed` data disks out, and gives the files that those had. */
-function fitDisks(
-  definition: XmlElement,
-  { root, seed, otherSeeds, data }: Parts,
-  removed: readonly unknown[],
-): string[] {
-  const disks = readDisks(definition);
-  const fit = (role: DiskLayout["role"], volume: Volume | undefined, format: string, firstTarget?: string): void => {
-    if (!volume) return;
-    const present = disks.find((disk) => disk.role === role);
-    if (present) setDiskFile(diskAt(definition, present.target), pathOf(volume), format);
-    else addDevice(definition, diskElement(pathOf(volume), freeTarget(targetsOf(definition), firstTarget), format));
-  };
-  fit("root", root, "qcow2");
-  fit("seed", seed, "raw", SEED_TARGET);
-  for (const { name, volume } of data) {
-    if (disks.some(({ path }) => path === pathOf(volume))) continue;
-    addDevice(definition, diskElement(pathOf(volume), freeTarget(targetsOf(definition)), "qcow2", name));
-  }
-  const leaving = disks.filter(({ role, name }) => role === "data" && removed.includes(name));
-  removeDisks(definition, [...otherSeeds, ...leaving.map(({ target }) => target)]);
-  return fileNames(leaving);
+/**
+ * Throws whatever the daemon has against a definition. libvirt has no call for that, but it checks all else before it
+ * refuses a second uuid for a name.
+ */
+async function rehearse({ session }: Guest, definition: XmlElement): Promise<void> {
+  setChild(definition, "uuid", element("uuid", {}, randomUUID()));
+  setChild(definition, "metadata", undefined);
+  setChild(definition, "sysinfo", undefined);
+  const defining = session.send(CALL.define, formatXml(definition), DEFINE_VALIDATE);
+  // It is taken only if the domain has left the host this very moment.
+  const stray = await unlessFault(defining, FAULT.operationFailed);
+  if (stray) await session.send(CALL.undefine, stray, UNDEFINE.keepNvram);
 }
 
 /**
@@ -108,26 +83,12 @@ function fitDisks(
 export async function redefine(guest: Guest, want: Want, differences: readonly Difference[]): Promise<void> {
   const parts = await makeParts(guest, want, differences);
   const wasActive = isActive(guest.domain);
+  const isHatchNew = differences.some(({ kind }) => kind === "driverOptions");
+  if (wasActive && isHatchNew) await rehearse(guest, (await draft(guest, want, parts, differences)).definition);
   await stop(guest);
-
-  const { mark, notes, nics, ref } = guest.domain;
-  const definition = await guest.definition();
-  const canRevert = want.vm.state === "running" && notes.unfinished !== "create";
-  const previous = canRevert ? (notes.previous ?? packPrevious(definition, mark, notes.hatch)) : undefined;
-  const removed = differences.filter(({ kind }) => kind === "disk-removed").map(({ item }) => item);
-  const dropped = [...(notes.dropped ?? []), ...fitDisks(definition, parts, removed)];
-  const macs = (mark?.nics ?? nics.slice(0, want.nics?.length)).map(({ mac }) => mac);
   try {
-    const before = { id: ref.uuid, macs, networks: nics.map(({ network }) => network), hatch: notes.hatch };
-    const hatch = await shape(guest.session, definition, want, before);
-    const changes: Notes = {
-      hatch,
-      previous,
-      dropped,
-      hostname: parts.hostname,
-      unfinished: notes.unfinished ?? "change",
-    };
-    await guest.define(definition, { mark: want.mark, notes: { ...notes, ...changes } }, hatch !== notes.hatch);
+    const { definition, notes } = await draft(guest, want, parts, differences);
+    await guest.define(definition, { mark: want.mark, notes }, isHatchNew);
   } catch (error) {
     if (wasActive && (isFault(error) || isDroverError(error, "not-found"))) await start(guest);
     throw error;

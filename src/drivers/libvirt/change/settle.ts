@@ -40,7 +40,7 @@ export async function revert(guest: Guest, mark: Mark): Promise<void> {
     const restored = restoreDefinition(previous, await guest.definition());
     await guest.define(restored, {
       mark: { ...mark, disks: [...mark.disks, ...back] },
-      notes: { ...notes, previous: undefined, hatch: previous.hatch, dropped, unfinished: "change" },
+      notes: { ...notes, previous: undefined, hatch: previous.hatch, ...previous.notes, dropped, unfinished: "change" },
     });
   } else await guest.write(mark);
   await start(guest);

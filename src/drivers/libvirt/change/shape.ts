@@ -1,7 +1,8 @@
 import { DroverError } from "../../../base/errors.js";
 import type { Session } from "../connect/session.js";
+import { addDefaults } from "../domain/defaults.js";
 import { removeNics, setNic } from "../domain/devices.js";
-import { addHatch, removeHatch, withoutPasswords } from "../domain/hatch.js";
+import { addHatch, removeHatch } from "../domain/hatch.js";
 import { setCpuModel, setCpus, setFirmware, setMemory } from "../domain/machine.js";
 import { networkOf, noNetwork } from "../plan/abilities.js";
 import type { Want } from "../plan/diff.js";
@@ -9,7 +10,10 @@ import type { XmlElement } from "../xml.js";
 
 /** What a definition was before it is shaped. */
 export interface Before {
-  id: string;
+  /** Where its UEFI variables go if it has none yet. */
+  nvram: string;
+  /** Given if it is to get the default devices. */
+  defaults: { log: string | undefined } | undefined;
   /** The MACs of Drover's interfaces, in order. */
   macs: readonly string[];
   /** The networks that it is on, which need not be looked up. */
@@ -27,9 +31,10 @@ export async function shape(
   const { vm, nics, resolved } = want;
   if (resolved.hatch && before.hatch) removeHatch(definition, before.hatch);
   if (vm.cpuModel !== undefined) setCpuModel(definition, vm.cpuModel);
-  if (vm.firmware !== undefined) setFirmware(definition, vm.firmware, before.id);
+  if (vm.firmware !== undefined) setFirmware(definition, vm.firmware, before.nvram);
   if (vm.cpus !== undefined) setCpus(definition, vm.cpus);
   if (vm.memoryMiB !== undefined) setMemory(definition, vm.memoryMiB);
+  if (before.defaults) addDefaults(definition, before.defaults.log);
 
   const wanted = nics?.map(({ mac }) => mac) ?? before.macs;
   const leaving = before.macs.filter((mac) => !wanted.includes(mac));
@@ -41,12 +46,11 @@ export async function shape(
       });
     }
     const former = leaving.find((mac) => mac === before.macs[index]);
-    setNic(definition, former, nic, network?.isManaged ?? false);
+    setNic(definition, former, nic, network?.type ?? "bridge");
   }
   removeNics(definition, leaving);
 
   if (!resolved.hatch) return before.hatch;
   const { xml } = resolved.hatch;
-  if (xml !== undefined) addHatch(definition, xml);
-  return xml && withoutPasswords(xml);
+  return xml && addHatch(definition, xml);
 }

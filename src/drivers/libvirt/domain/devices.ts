@@ -1,6 +1,7 @@
 import { DroverError } from "../../../base/errors.js";
 import type { WantedNic } from "../../driver.js";
-import { childOf, element, ensureChild, removeChildren, setChild, type XmlElement } from "../xml.js";
+import { readName } from "../storage/names.js";
+import { childOf, childrenOf, element, ensureChild, removeChildren, setChild, type XmlElement } from "../xml.js";
 import { devicesOf, macOf, readNic, targetOf } from "./layout.js";
 
 const LETTERS = [..."abcdefghijklmnopqrstuvwxyz"];
@@ -46,13 +47,28 @@ export function setDiskFile(disk: XmlElement | undefined, path: string, format: 
   Object.assign(ensureChild(disk, "driver").attributes, { name: "qemu", type: format });
 }
 
+/** Points a disk at the same file under another path. Its encryption stays. */
+export function setDiskPath(disk: XmlElement | undefined, path: string): void {
+  if (!disk) return;
+  disk.attributes.type = "file";
+  removeChildren(disk, ({ name }) => name === "backingStore");
+  ensureChild(disk, "source").attributes = { file: path };
+}
+
+// The daemon repeats the first serial port as a console.
+const logsOf = (definition: XmlElement): XmlElement[] =>
+  [...devicesOf(definition, "serial"), ...devicesOf(definition, "console")].flatMap((it) => childrenOf(it, "log"));
+
+/** The file in which the host keeps what the guest writes to its serial port. */
+export const logOf = (definition: XmlElement): string | undefined => logsOf(definition)[0]?.attributes.file;
+
+/** Points the log that Drover set up at another path. */
+export function moveLog(definition: XmlElement, path: string): void {
+  for (const { attributes } of logsOf(definition)) if (readName(attributes.file)) attributes.file = path;
+}
+
 /** Adds or changes an interface, and keeps what was added to it by hand. */
-export function setNic(
-  definition: XmlElement,
-  formerMac: string | undefined,
-  nic: WantedNic,
-  isManaged: boolean,
-): void {
+export function setNic(definition: XmlElement, formerMac: string | undefined, nic: WantedNic, type: string): void {
   const present = devicesOf(definition, "interface");
   let node = present.find((it) => macOf(it) === nic.mac) ?? present.find((it) => macOf(it) === formerMac);
   if (!node) {
@@ -61,8 +77,9 @@ export function setNic(
   }
   const before = readNic(node);
   if (before.network !== nic.network) {
-    node.attributes.type = isManaged ? "network" : "bridge";
-    setChild(node, "source", element("source", { [node.attributes.type]: nic.network }));
+    node.attributes.type = type;
+    const source = type === "direct" ? { dev: nic.network, mode: "bridge" } : { [type]: nic.network };
+    setChild(node, "source", element("source", source));
     setChild(node, "virtualport", undefined);
   }
   ensureChild(node, "mac").attributes.address = nic.mac;
@@ -70,6 +87,7 @@ export function setNic(
     setChild(node, "vlan", nic.vlan === undefined ? undefined : element("vlan", {}, element("tag", { id: nic.vlan })));
   }
   if (nic.mtu !== undefined) setChild(node, "mtu", element("mtu", { size: nic.mtu }));
+  else if (nic.unset?.includes("mtu")) setChild(node, "mtu", undefined);
 }
 
 export function removeNics(definition: XmlElement, macs: readonly string[]): void {

@@ -3,7 +3,7 @@ import { LIST_DOMAINS, PAUSED, STATE, STATS_STATE, STOPPED, XML } from "../rpc/c
 import { FAULT, unlessFault } from "../rpc/errors.js";
 import { CALL, type DomainRef, paramOf } from "../rpc/procedures.js";
 import { readName } from "../storage/names.js";
-import { parseXml } from "../xml.js";
+import { parseXml, type XmlElement } from "../xml.js";
 import { type Layout, readLayout, withoutFittings } from "./layout.js";
 import { type DomainRecord, readRecord } from "./record.js";
 
@@ -64,7 +64,7 @@ export async function readDomains(session: Session, ids?: ReadonlySet<string>): 
         ? { state: paramOf(params, "state.state"), reason: paramOf(params, "state.reason") }
         : await session.read(CALL.domainState, ref, 0);
     const layout = readLayout(definition);
-    if (id >= 0 && layout.nics.some(({ isManaged, vlan }) => isManaged && vlan !== undefined)) {
+    if (id >= 0 && layout.nics.some(({ type, vlan }) => type === "network" && vlan !== undefined)) {
       await dropInheritedVlans(session, ref, layout);
     }
     const record = readRecord(definition);
@@ -93,4 +93,10 @@ async function dropInheritedVlans(session: Session, ref: DomainRef, { nics }: La
 
 export async function readDomain(session: Session, id: string): Promise<Domain | undefined> {
   return (await readDomains(session, new Set([id])))[0];
+}
+
+/** The saved definition, with its secrets, so that defining it again loses nothing. */
+export async function readDefinition({ session, ref, isTransient }: Domain): Promise<XmlElement> {
+  const flags = XML.secure | XML.inactive | (isTransient ? XML.migratable : 0);
+  return parseXml(await session.read(CALL.domainXml, ref, flags));
 }

@@ -1,5 +1,5 @@
-import { readName } from "../storage/names.js";
-import { attributeOf, childOf, childrenOf, textOf, type XmlElement } from "../xml.js";
+import { originOf, readName } from "../storage/names.js";
+import { attributeOf, childOf, childrenOf, descendantsOf, textOf, type XmlElement } from "../xml.js";
 
 /** A disk or a drive of a domain. */
 export interface DiskLayout {
@@ -14,14 +14,21 @@ export interface DiskLayout {
   path: string | undefined;
   /** Where a disk of type `volume` is. */
   volume: { pool: string; name: string } | undefined;
+  /** The files beneath it that the definition names, top first. */
+  backing: string[];
+  /** The volume of Drover's that it is, or that a snapshot has put it on top of. */
+  origin: string | undefined;
   isShareable: boolean;
+  isReadOnly: boolean;
+  isEncrypted: boolean;
 }
 
 export interface NicLayout {
   network: string;
   mac: string;
-  /** It is on a libvirt network, which may hand out leases. */
-  isManaged: boolean;
+  /** `network` for a libvirt network, which may hand out leases. Otherwise `bridge`, `direct` for macvtap, or a rarer one. */
+  type: string;
+  isOnOpenVswitch: boolean;
   vlan: number | undefined;
   mtu: number | undefined;
 }
@@ -29,6 +36,7 @@ export interface NicLayout {
 /** What a definition says, in plain values. */
 export interface Layout {
   type: string;
+  machine: string | undefined;
   title: string | undefined;
   description: string | undefined;
   cpus: number;
@@ -36,6 +44,8 @@ export interface Layout {
   firmware: "bios" | "uefi";
   nvram: string | undefined;
   hasAcpi: boolean;
+  /** It has an emulated TPM, whose state is a file of the host. */
+  hasTpm: boolean;
   agent: "absent" | "silent" | "connected";
   disks: DiskLayout[];
   nics: NicLayout[];
@@ -69,16 +79,23 @@ export const macOf = (nic: XmlElement): string => attributeOf(nic, "mac", "addre
 function readDisk(disk: XmlElement): DiskLayout {
   const { file, dev, pool, volume } = childOf(disk, "source")?.attributes ?? {};
   const target = targetOf(disk);
-  const isMedia = (disk.attributes.device ?? "disk") !== "disk" || childOf(disk, "readonly") !== undefined;
+  const isReadOnly = childOf(disk, "readonly") !== undefined;
+  const isMedia = (disk.attributes.device ?? "disk") !== "disk" || isReadOnly;
+  const backing = descendantsOf(disk, "backingStore").flatMap((layer) => attributeOf(layer, "source", "file") ?? []);
+  const origin = originOf([file ?? volume ?? "", ...backing]);
   return {
-    role: readName(file)?.role === "seed" ? "seed" : isMedia ? "media" : "data",
+    role: readName(origin)?.role === "seed" ? "seed" : isMedia ? "media" : "data",
     name: textOf(childOf(disk, "serial")) ?? target,
     target,
     type: disk.attributes.type ?? "file",
     format: attributeOf(disk, "driver", "type") ?? "raw",
     path: file ?? dev,
     volume: pool && volume ? { pool, name: volume } : undefined,
+    backing,
+    origin,
     isShareable: childOf(disk, "shareable") !== undefined,
+    isReadOnly,
+    isEncrypted: descendantsOf(disk, "encryption").length > 0,
   };
 }
 
@@ -88,9 +105,9 @@ export function readDisks(definition: XmlElement): DiskLayout[] {
   const disks = elements.map(readDisk);
   const bootOrder = (disk: DiskLayout): number =>
     Number(attributeOf(elements[disks.indexOf(disk)], "boot", "order") ?? 1e6);
-  const candidates = disks.filter(({ role, path }) => role === "data" && readName(path)?.role !== "data");
+  const candidates = disks.filter(({ role, origin }) => role === "data" && readName(origin)?.role !== "data");
   const root =
-    candidates.find(({ path }) => readName(path)?.role === "root") ??
+    candidates.find(({ origin }) => readName(origin)?.role === "root") ??
     candidates.sort((a, b) => bootOrder(a) - bootOrder(b))[0];
   if (root) root.role = "root";
   return disks;
@@ -101,7 +118,8 @@ export function readNic(nic: XmlElement): NicLayout {
   return {
     network: network ?? bridge ?? dev ?? nic.attributes.type ?? "",
     mac: macOf(nic),
-    isManaged: network !== undefined,
+    type: network === undefined ? (nic.attributes.type ?? "") : "network",
+    isOnOpenVswitch: attributeOf(nic, "virtualport", "type") === "openvswitch",
     vlan: numberOr(attributeOf(childOf(nic, "vlan"), "tag", "id")),
     mtu: numberOr(attributeOf(nic, "mtu", "size")),
   };
@@ -112,15 +130,21 @@ export function firmwareOf(definition: XmlElement): Layout["firmware"] {
   return os?.attributes.firmware === "efi" || attributeOf(os, "loader", "type") === "pflash" ? "uefi" : "bios";
 }
 
+const isEmulatedTpm = (device: XmlElement): boolean =>
+  device.name === "tpm" && attributeOf(device, "backend", "type") === "emulator";
+
 /** Reads a definition as the daemon gives it, with sizes in KiB. */
 export function readLayout(definition: XmlElement): Layout {
   const vcpu = childOf(definition, "vcpu");
   const devices = devicesOf(definition);
   const agent = devices.find((it) => it.name === "channel" && attributeOf(it, "target", "name") === AGENT_CHANNEL);
-  const isHostDevice = ({ name, attributes }: XmlElement): boolean =>
-    HOST_DEVICES.includes(name) || (name === "interface" && attributes.type === "hostdev");
+  const isHostDevice = (device: XmlElement): boolean =>
+    HOST_DEVICES.includes(device.name) ||
+    (device.name === "interface" && device.attributes.type === "hostdev") ||
+    (device.name === "tpm" && !isEmulatedTpm(device));
   return {
     type: definition.attributes.type ?? "",
+    machine: attributeOf(childOf(definition, "os"), "type", "machine"),
     title: textOf(childOf(definition, "title")),
     description: textOf(childOf(definition, "description")),
     cpus: Number(vcpu?.attributes.current ?? textOf(vcpu) ?? 1),
@@ -128,6 +152,7 @@ export function readLayout(definition: XmlElement): Layout {
     firmware: firmwareOf(definition),
     nvram: textOf(childOf(childOf(definition, "os"), "nvram")),
     hasAcpi: childOf(childOf(definition, "features"), "acpi") !== undefined,
+    hasTpm: devices.some(isEmulatedTpm),
     agent: !agent ? "absent" : attributeOf(agent, "target", "state") === "connected" ? "connected" : "silent",
     disks: readDisks(definition),
     nics: devices.filter(({ name }) => name === "interface").map(readNic),

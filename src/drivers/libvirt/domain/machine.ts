@@ -44,7 +44,7 @@ export function bareMachine(name: string, id: string, type: string, machine: str
       {},
       ...express,
       element("controller", { type: "usb", model: "none" }),
-      element("serial", { type: "pty" }),
+      element("serial", { type: "pty" }, element("target", { port: 0 })),
       element("channel", { type: "unix" }, element("target", { type: "virtio", name: AGENT_CHANNEL })),
     ),
   );
@@ -116,7 +116,9 @@ export function setCpuModel(definition: XmlElement, model: string): void {
 }
 
 /** UEFI variables are kept under the id, since the default of a file under the name would not follow a rename. */
-export function setFirmware(definition: XmlElement, firmware: Layout["firmware"], id: string): void {
+export const nvramFor = (id: string): string => `${NVRAM_FOLDER}/${id}_VARS.fd`;
+
+export function setFirmware(definition: XmlElement, firmware: Layout["firmware"], nvram: string): void {
   if (firmwareOf(definition) === firmware) return;
   const os = ensureChild(definition, "os");
   removeChildren(os, ({ name }) => ["loader", "nvram", "firmware"].includes(name));
@@ -125,7 +127,7 @@ export function setFirmware(definition: XmlElement, firmware: Layout["firmware"]
   os.attributes.firmware = "efi";
   os.children.push(
     element("firmware", {}, element("feature", { enabled: "no", name: "secure-boot" })),
-    element("nvram", {}, `${NVRAM_FOLDER}/${id}_VARS.fd`),
+    element("nvram", {}, nvram),
   );
 }
 

@@ -14,7 +14,13 @@ export interface Notes {
   alias?: { name: string; domain: string };
   /** The host name of its first boot. */
   hostname?: string;
-  /** The XML that the escape hatch last added. */
+  /** Digests of the SSH keys in its seed. */
+  keys?: string[];
+  /** Its seed has the network settings of the one that it was adopted with. */
+  inheritsNetwork?: boolean;
+  /** The edition of Drover's default devices that it has been given. */
+  defaults?: number;
+  /** The XML that the escape hatch last added, and the devices that gave way to it. */
   hatch?: string;
   unfinished?: "create" | "change" | "clean-up" | "delete";
   /** The domain is defined, but its volumes are still being made. Those named here may be incomplete. */
@@ -25,6 +31,10 @@ export interface Notes {
   previous?: string;
   /** Data volumes that go at the next clean-up. */
   dropped?: string[];
+  /** The paths of files that have left the definition and are yet to be deleted, such as the overlays of snapshots. */
+  leaving?: string[];
+  /** Volumes that a deleted VM had to leave behind. The VM that is built around its kept disks never touches them. */
+  spared?: string[];
   /** Autostart does not survive a migration, so it is noted for the other end. */
   autostart?: boolean;
 }
@@ -43,12 +53,17 @@ const notesSchema: z.ZodMiniType<Notes> = z.looseObject({
   tags: texts,
   alias: z.optional(z.object({ name: z.string(), domain: z.string() })),
   hostname: text,
+  keys: texts,
+  inheritsNetwork: flag,
+  defaults: z.optional(z.number()),
   hatch: text,
   unfinished: z.optional(z.enum(["create", "change", "clean-up", "delete"])),
   building: texts,
   retired: flag,
   previous: text,
   dropped: texts,
+  leaving: texts,
+  spared: texts,
   autostart: flag,
 });
 

@@ -1,59 +1,87 @@
 import type { Mobility } from "../../driver.js";
 import type { Session } from "../connect/session.js";
 import type { Site } from "../connect/site.js";
-import { type Domain, isActive, listIds } from "../domain/domain.js";
-import { domainTypesOf, networkOf, noNetwork } from "../plan/abilities.js";
-import { LIST_DOMAINS } from "../rpc/constants.js";
+import { type Domain, isActive } from "../domain/domain.js";
+import { type Traveller, whyNotRun } from "../plan/host-fit.js";
 import { CALL } from "../rpc/procedures.js";
-import { noPool } from "../storage/pools.js";
+import { detachedVolumes, type Holdings, readHoldings } from "../storage/holdings.js";
+import { counterpart, noPool, poolsOf, type Volume, volumeAt } from "../storage/pools.js";
+import { looksShared } from "../storage/sharing.js";
 import { findSize } from "../storage/volumes.js";
-import { cargoOf, counterpart, localDisks } from "./cargo.js";
+import { parseXml } from "../xml.js";
+import { cargoOf, type Load, localDisks } from "./cargo.js";
+
+/** All that is read of a domain to judge a move. */
+export interface Luggage {
+  domain: Domain;
+  traveller: Traveller;
+  cargo: Load[];
+  holdings: Holdings;
+}
+
+export async function readLuggage(domain: Domain): Promise<Luggage> {
+  const { session, ref } = domain;
+  const holdings = await readHoldings(domain);
+  const [cargo, xml] = await Promise.all([cargoOf(domain), session.read(CALL.domainXml, ref, 0)]);
+  return { domain, cargo, holdings, traveller: { ...domain, definition: parseXml(xml), source: session } };
+}
 
 /** Why a domain cannot leave its host at all. */
-export async function whyBound(domain: Domain): Promise<string | undefined> {
-  const { session, ref, hostDevices, notes } = domain;
-  const cargo = await cargoOf(domain);
+export function whyBound({ domain, cargo, holdings }: Luggage): string | undefined {
+  const { hostDevices, notes } = domain;
   const outside = localDisks(domain).find((disk) => !cargo.some((load) => load.disk === disk));
-  const snapshotted = await listIds(session, LIST_DOMAINS.withSnapshots);
   if (hostDevices.length > 0) return `it has a device of its host passed through (<${hostDevices[0]}>)`;
-  if (outside) return `its disk ${outside.name} is in no dir, fs or netfs pool`;
-  if (snapshotted.has(ref.uuid)) return "it has snapshots, which libvirt does not migrate";
+  if (outside) return `its disk ${outside.name} is in no active dir, fs or netfs pool`;
+  if (holdings.snapshots.length > 0) return "it has snapshots, which libvirt does not migrate";
   if (domain.isSaved) return "its memory is saved on its host, so it must be started first";
+  if (domain.hasTpm && !isActive(domain))
+    return "the state of its TPM moves only while it runs, so it must be started first";
   if (notes.building || notes.previous) return "a change of it is unfinished, so it must be applied first";
   return undefined;
 }
 
-/** Why a host cannot take a domain. */
-export async function whyNotTo(domain: Domain, target: Session): Promise<string | undefined> {
-  const { ref, type, nics } = domain;
-  const present = await target.read(CALL.listDomains, 1, 0);
-  if (present.some(({ uuid }) => uuid === ref.uuid)) return "it has a stale copy of the VM (see cluster.resolve)";
-  if (present.some(({ name }) => name === ref.name)) return `it has another domain called ${ref.name}`;
-  if (!(await domainTypesOf(target)).includes(type)) return `it cannot run domains of type ${type}`;
-  for (const { network, isManaged } of nics) {
-    const [here, there] = await Promise.all([networkOf(domain.session, network), networkOf(target, network)]);
-    if (here && (!there || (isManaged && !there.isManaged))) return noNetwork(network);
+/** Whether another host sees this very file. */
+async function isSeenBy(target: Session, { pool, name }: Volume): Promise<boolean> {
+  const other = await counterpart(pool, target);
+  return Boolean(other && (await findSize({ pool: other, name })) !== undefined && (await looksShared(pool, other)));
+}
+
+async function whyNotDisks({ domain, cargo, holdings }: Luggage, target: Session): Promise<string | undefined> {
+  for (const { disk, from, copy } of cargo) {
+    if (!(await counterpart(from.pool, target))) return noPool(from.pool.name);
+    const backing = holdings.stacks.find((stack) => stack.disk === disk)?.layers.slice(1) ?? [];
+    if (!(await isSeenBy(target, from))) {
+      if ("refusal" in copy) return copy.refusal;
+      continue;
+    }
+    // A disk that is not copied is not flattened either.
+    for (const path of backing.filter((it) => volumeAt(it, holdings.pools))) {
+      const volume = volumeAt(path, await poolsOf(target));
+      if (!volume || (await findSize(volume)) === undefined)
+        return `it lacks ${path}, which the disk ${disk.name} is built on`;
+    }
   }
-  for (const { disk, from, copyName } of await cargoOf(domain)) {
-    const pool = await counterpart(from.pool, target);
-    if (!pool) return noPool(from.pool.name);
-    if (copyName === undefined && (await findSize({ pool, name: from.name })) === undefined)
-      return notShared(disk.name);
+  for (const volume of detachedVolumes(domain, holdings)) {
+    if (!(await isSeenBy(target, volume)))
+      return `the detached volume ${volume.name} would stay behind, so it must be attached or deleted first`;
   }
   return undefined;
 }
 
-export const notShared = (disk: string): string =>
-  `the disk ${disk} is not Drover's to copy, and is not on shared storage`;
+/** Why a host cannot take a domain. */
+export async function whyNotTo(luggage: Luggage, target: Session): Promise<string | undefined> {
+  return (await whyNotRun(luggage.traveller, target)) ?? whyNotDisks(luggage, target);
+}
 
 export async function assessMove(site: Site, domain: Domain): Promise<Mobility> {
-  const reason = await whyBound(domain);
+  const luggage = await readLuggage(domain);
+  const reason = whyBound(luggage);
   if (reason) return { how: "never", reason };
   // A migration that was cut off may have a copy at each end. It is finished first, and `migrate` then asks again.
   const ends = [domain.session.name, domain.mark?.pending?.from, domain.mark?.pending?.to];
   const { answers, silent } = await site.poll(async (session) => ({
     host: session.name,
-    reason: ends.includes(session.name) ? undefined : await whyNotTo(domain, session),
+    reason: ends.includes(session.name) ? undefined : await whyNotTo(luggage, session),
   }));
   const excluded = Object.fromEntries(
     [...answers, ...silent].flatMap(({ host, reason }) => (reason ? [[host, reason]] : [])),

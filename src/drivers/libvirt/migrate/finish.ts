@@ -6,16 +6,18 @@ import { Guest } from "../change/guest.js";
 import { start } from "../change/power.js";
 import type { Session } from "../connect/session.js";
 import type { Site } from "../connect/site.js";
-import { type Domain, isActive, isInTransit, isRunning, ownersOf, readDomain } from "../domain/domain.js";
+import { type Domain, isActive, isInTransit, isRunning, readDomain } from "../domain/domain.js";
 import { findCopies } from "../observe/copies.js";
 import type { LibvirtFound } from "../observe/found.js";
 import { report } from "../observe/observe.js";
 import { NO_JOB } from "../rpc/constants.js";
 import { unlessFault } from "../rpc/errors.js";
 import { CALL } from "../rpc/procedures.js";
-import { type OwnedVolume, ownedVolumes, sweep } from "../storage/sweep.js";
-import { isSameFolder } from "../storage/volumes.js";
-import { cargoOf, counterpart } from "./cargo.js";
+import { overlaysAmong, volumesOf } from "../storage/holdings.js";
+import { counterpart, poolsOf, type Volume } from "../storage/pools.js";
+import { isSameFolder } from "../storage/sharing.js";
+import { ownedVolumes, sweep } from "../storage/sweep.js";
+import { cargoOf } from "./cargo.js";
 
 const LONGEST_WAIT_MS = 180_000;
 // A target notices at once when its runner is killed, but never when the runner's machine loses power.
@@ -53,12 +55,14 @@ async function cleanHost(guest: Guest, other: Session, uid: string): Promise<voi
   const cargo = await cargoOf(guest.domain);
   const hasDisk = (label: string): boolean =>
     guest.domain.disks.some(({ name, role }) => role === "data" && name === label);
-  const left = (await ownedVolumes(other, ownersOf(guest.domain), true)).filter(
+  const owned = (await volumesOf(guest.domain, true, other)).filter(
     ({ role, label }) => role !== "data" || hasDisk(label),
   );
-  const doomed: OwnedVolume[] = left.filter(({ role }) => role === "scratch");
-  for (const pool of new Set(left.filter(({ role }) => role !== "scratch").map((volume) => volume.pool))) {
-    const volumes = left.filter((volume) => volume.pool === pool && volume.role !== "scratch");
+  const doomed: Volume[] = owned.filter(({ role }) => role === "scratch");
+  const overlays = overlaysAmong(guest.domain.notes.leaving, await poolsOf(other));
+  const left = [...overlays, ...owned.filter(({ role }) => role !== "scratch")];
+  for (const pool of new Map(left.map((volume) => [volume.pool.name, volume.pool])).values()) {
+    const volumes = left.filter((volume) => volume.pool.name === pool.name);
     const inUse = cargo
       .filter(({ from }) => volumes.some(({ name }) => name === from.name))
       .map(({ from }) => from.pool);
@@ -98,7 +102,7 @@ export async function finishMigration(site: Site, have: LibvirtFound, move: Move
   await guest.setAutostart(winner.notes.autostart);
   const other = site.on(winner === target ? move.from : move.to);
   if (winner.mark && !isStale) await cleanHost(guest, other, winner.mark.uid);
-  await guest.note({ autostart: undefined });
+  await guest.note({ autostart: undefined, leaving: undefined });
   return report(guest.domain);
 }
 

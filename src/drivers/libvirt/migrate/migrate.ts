@@ -2,18 +2,21 @@ import { DroverError, isDroverError } from "../../../base/errors.js";
 import { claimGuest, type Guest } from "../change/guest.js";
 import { borrowPair, type Session } from "../connect/session.js";
 import type { Site } from "../connect/site.js";
-import { diskAt, setDiskFile } from "../domain/devices.js";
+import { diskAt, moveLog, setDiskFile, setDiskPath } from "../domain/devices.js";
 import { isActive } from "../domain/domain.js";
 import { type LibvirtFound, measure } from "../observe/found.js";
 import { report } from "../observe/observe.js";
 import { isFault } from "../rpc/errors.js";
 import { CALL } from "../rpc/procedures.js";
 import { volumeName } from "../storage/names.js";
-import { noPool, pathOf, refresh, type Volume } from "../storage/pools.js";
-import { describe, findSize, isSameFolder, recreateVolume, refOf } from "../storage/volumes.js";
+import { counterpart, noPool, pathOf, refresh, type Volume } from "../storage/pools.js";
+import { isSameFolder } from "../storage/sharing.js";
+import { findHolders } from "../storage/sweep.js";
+import { describe, findSize, recreateVolume, refOf, sizeOf } from "../storage/volumes.js";
 import { formatXml, type XmlElement } from "../xml.js";
-import { notShared, whyBound, whyNotTo } from "./assess.js";
-import { cargoOf, counterpart, type Load } from "./cargo.js";
+import { type Luggage, readLuggage, whyBound, whyNotTo } from "./assess.js";
+import { carryLog, carryNvram } from "./belongings.js";
+import type { Load } from "./cargo.js";
 import { finishMigration } from "./finish.js";
 import { migrateLive } from "./live.js";
 
@@ -27,18 +30,25 @@ function cannotMove({ name }: Guest, { name: host }: Session, reason: string): D
   return new DroverError("unsupported", `${name} cannot move to ${host}: ${reason}.`, { host });
 }
 
-async function routeCargo(guest: Guest, target: Session, uid: string): Promise<Shipment[]> {
+async function routeCargo(guest: Guest, cargo: readonly Load[], target: Session, uid: string): Promise<Shipment[]> {
   const sharing = new Map<string, boolean>();
   const shipments: Shipment[] = [];
-  for (const load of await cargoOf(guest.domain)) {
-    const { disk, from, copyName } = load;
+  for (const load of cargo) {
+    const { from, copy } = load;
     const pool = await counterpart(from.pool, target);
     if (!pool) throw cannotMove(guest, target, noPool(from.pool.name));
     const isShared = sharing.get(pool.name) ?? (await isSameFolder(from.pool, pool, uid));
     sharing.set(pool.name, isShared);
-    const name = isShared ? from.name : copyName;
-    if (name === undefined) throw cannotMove(guest, target, notShared(disk.name));
-    shipments.push({ ...load, to: { pool, name }, isShared });
+    const place = isShared ? from : copy;
+    if ("refusal" in place) throw cannotMove(guest, target, place.refusal);
+    shipments.push({ ...load, to: { pool, name: place.name }, isShared });
+  }
+  // A file of that name is what an earlier move left, unless someone has put it to use.
+  const copies = shipments.filter(({ isShared }) => !isShared).map(({ to }) => to);
+  const sizes = await Promise.all(copies.map(sizeOf));
+  const present = copies.filter((_, index) => sizes[index] !== undefined);
+  for (const [name, why] of await findHolders(guest.site, present, guest.ref.uuid)) {
+    throw cannotMove(guest, target, `its copy would overwrite ${name} there, and ${why}`);
   }
   return shipments;
 }
@@ -70,8 +80,8 @@ async function* counted(chunks: AsyncIterable<Buffer>, report: (bytes: number) =
   }
 }
 
-async function transfer(guest: Guest, target: Session, uid: string): Promise<void> {
-  const shipments = await routeCargo(guest, target, uid);
+async function transfer(guest: Guest, luggage: Luggage, target: Session, uid: string): Promise<void> {
+  const shipments = await routeCargo(guest, luggage.cargo, target, uid);
   const isLive = isActive(guest.domain);
   const copied: string[] = [];
   for (const shipment of shipments.filter(({ isShared }) => !isShared)) {
@@ -80,16 +90,19 @@ async function transfer(guest: Guest, target: Session, uid: string): Promise<voi
     if (bytes === undefined) throw cannotMove(guest, target, `its disk ${disk.name} cannot be read`);
     await recreateVolume(to, { format: disk.format, bytes });
     // QEMU copies only the disks that a running guest can write to.
-    if (isLive && disk.role !== "media") copied.push(disk.target);
+    if (isLive && disk.role !== "media" && !disk.isReadOnly) copied.push(disk.target);
     else await relay(shipment, bytes, uid);
   }
+  const log = await carryLog(luggage, target, uid);
+  await carryNvram(luggage, target);
   for (const pool of new Map(shipments.map(({ to }) => [to.pool.name, to.pool])).values()) await refresh(pool);
 
   const relocate = (definition: XmlElement): XmlElement => {
     for (const { disk, from, to, isShared } of shipments) {
-      if (!isShared || pathOf(from) !== pathOf(to))
-        setDiskFile(diskAt(definition, disk.target), pathOf(to), disk.format);
+      if (!isShared) setDiskFile(diskAt(definition, disk.target), pathOf(to), disk.format);
+      else if (pathOf(from) !== pathOf(to)) setDiskPath(diskAt(definition, disk.target), pathOf(to));
     }
+    if (log !== undefined) moveLog(definition, log);
     return definition;
   };
   if (isActive(await guest.refresh()) !== isLive)
@@ -103,14 +116,20 @@ export async function migrate(site: Site, have: LibvirtFound, to: string): Promi
   const target = site.on(to);
   if (target === guest.session) return report(guest.domain);
   const uid = guest.domain.mark?.uid;
-  const obstacle = (await whyBound(guest.domain)) ?? (await whyNotTo(guest.domain, target));
+  const luggage = await readLuggage(guest.domain);
+  const obstacle = whyBound(luggage) ?? (await whyNotTo(luggage, target));
   if (obstacle || uid === undefined) throw cannotMove(guest, target, obstacle ?? "it has no mark");
 
   const move = { from: guest.session.name, to };
   await guest.persist();
-  await guest.note({ autostart: guest.domain.autostart });
+  // A copy is flat, so the overlays that it is made from go with the source's volumes.
+  const overlays = [
+    ...(guest.domain.notes.leaving ?? []),
+    ...luggage.holdings.stacks.flatMap((stack) => stack.overlays),
+  ];
+  await guest.note({ autostart: guest.domain.autostart, leaving: overlays.length > 0 ? overlays : undefined });
   try {
-    await transfer(guest, target, uid);
+    await transfer(guest, luggage, target, uid);
   } catch (error) {
     // After anything but a refusal, a host or the lease may be gone, and the next run looks at both ends.
     if (!isFault(error) && !isDroverError(error, "unsupported")) throw error;

@@ -61,9 +61,9 @@ function describeAgent({ agent }: Domain, report: Report | undefined): string {
 
 /** Fills in the addresses that the mark does not hold, from leases and the guest agent, waiting `patienceMs` at most. */
 export async function addAddresses(domain: Domain, found: Found, patienceMs: number): Promise<void> {
-  const lacking = found.nics.filter(({ addresses }) => addresses.length === 0);
+  const lacking = found.nics.filter(({ mac }) => !domain.mark?.nics.some((nic) => nic.mac === mac && nic.address));
   if (lacking.length === 0 || !isRunning(domain)) return;
-  const hasLeases = domain.nics.some(({ isManaged }) => isManaged);
+  const hasLeases = domain.nics.some(({ type }) => type === "network");
   const within = (source: number): Promise<Report | undefined> =>
     withDeadline({ clock: systemClock, timeoutMs: patienceMs, what: "addresses" }, () => ask(domain, source)).catch(
       () => undefined,
@@ -72,7 +72,9 @@ export async function addAddresses(domain: Domain, found: Found, patienceMs: num
     domain.agent === "connected" ? within(ADDRESS_SOURCE.agent) : undefined,
     hasLeases ? ask(domain, ADDRESS_SOURCE.lease) : undefined,
   ]);
-  for (const nic of lacking) nic.addresses = addressesFor(nic.mac, [agent, leases]);
+  // The mark may hold an IPv6 address beside one from DHCP.
+  for (const nic of lacking)
+    nic.addresses = [...new Set([...addressesFor(nic.mac, [agent, leases]), ...nic.addresses])];
   const without = lacking.find(({ addresses }) => addresses.length === 0);
   if (!without) return;
   const leaseHint = hasLeases ? `there is no lease for ${without.mac}` : "libvirt sees no leases on a bridge";

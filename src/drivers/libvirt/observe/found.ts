@@ -10,7 +10,8 @@ import {
   isRunning,
   nameOf,
 } from "../domain/domain.js";
-import type { DiskLayout } from "../domain/layout.js";
+import type { DiskLayout, NicLayout } from "../domain/layout.js";
+import type { Notes } from "../domain/record.js";
 import { PAUSED, STATE } from "../rpc/constants.js";
 import { unlessFault } from "../rpc/errors.js";
 import { CALL } from "../rpc/procedures.js";
@@ -29,6 +30,19 @@ export interface Detail {
   hasForeignRoot?: boolean;
   /** The names of disks that are not Drover's to change. */
   otherDisks: string[];
+  /** The root disk, and the data disks that Drover may change. */
+  disks?: DiskDetail[];
+  machine?: string | undefined;
+  notes?: Pick<Notes, "hostname" | "keys">;
+  nics?: NicLayout[];
+}
+
+export interface DiskDetail {
+  /** Absent for the root disk. */
+  name: string | undefined;
+  pool: string | undefined;
+  isMeasured: boolean;
+  isEncrypted: boolean;
 }
 
 export type LibvirtFound = Found<Detail>;
@@ -62,8 +76,8 @@ function phaseOf(domain: Domain): { phase: Phase; reason?: string } {
 /** The data disks that Drover may change: its own, those that the mark names, and any of a VM that is to be adopted. */
 export function managedDisks(domain: Domain): DiskLayout[] {
   const { disks, mark } = domain;
-  const isManaged = ({ name, path }: DiskLayout): boolean =>
-    !mark || isOwnFile(domain, path) || mark.disks.some((disk) => disk.name === name);
+  const isManaged = ({ name, origin }: DiskLayout): boolean =>
+    !mark || isOwnFile(domain, origin) || mark.disks.some((disk) => disk.name === name);
   return disks.filter((disk) => disk.role === "data" && isManaged(disk));
 }
 
@@ -76,16 +90,17 @@ function nicsOf({ nics, mark }: Domain): FoundNic[] {
   return nics
     .toSorted((a, b) => position(a.mac) - position(b.mac))
     .map(({ network, mac, vlan, mtu }) => {
-      const address = ours[position(mac)]?.address;
-      return { network, mac, addresses: address ? [address] : [], ...(vlan && { vlan }), ...(mtu && { mtu }) };
+      const { address, ipv6 } = ours[position(mac)] ?? {};
+      const addresses = [address, ipv6?.address].filter((it) => it !== undefined);
+      return { network, mac, addresses, ...(vlan && { vlan }), ...(mtu && { mtu }) };
     });
 }
 
-/** The size of a disk in bytes. The pool is asked first, since asking the domain waits for its job. */
+/** The size of a disk in bytes. The pool is asked first, since asking the domain waits for its job. It takes a seed for raw. */
 export async function measure(domain: Domain, disk: DiskLayout, pools: readonly Pool[]): Promise<number | undefined> {
   const { session, ref } = domain;
   const volume = volumeOf(disk, pools);
-  const size = volume && disk.format === "qcow2" ? await sizeOf(volume) : undefined;
+  const size = volume && disk.format === "qcow2" && disk.role !== "seed" ? await sizeOf(volume) : undefined;
   return size ?? (await unlessFault(session.send(CALL.blockInfo, ref, disk.target, 0)))?.capacity;
 }
 
@@ -125,8 +140,17 @@ export function toFound(domain: Domain, pools: readonly Pool[], sizes: ReadonlyM
       isShell,
       firmware: domain.firmware,
       rootPool: root && volumeOf(root, pools)?.pool.name,
-      hasForeignRoot: root && !isOwnFile(domain, root.path),
+      hasForeignRoot: root && !isOwnFile(domain, root.origin),
       otherDisks: domain.disks.filter((disk) => !data.includes(disk)).map(({ name }) => name),
+      disks: [...(root ? [root] : []), ...data].map((disk) => ({
+        name: disk === root ? undefined : disk.name,
+        pool: volumeOf(disk, pools)?.pool.name,
+        isMeasured: sizes.has(disk.target),
+        isEncrypted: disk.isEncrypted,
+      })),
+      machine: domain.machine,
+      notes: { hostname: notes.hostname, keys: notes.keys },
+      nics: domain.nics,
     },
   };
 }

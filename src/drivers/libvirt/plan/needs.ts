@@ -10,7 +10,7 @@ import { abilitiesOf, domainTypesOf, networkOf, noNetwork } from "./abilities.js
 /** What a host must have for a VM. What the VM has there already is left out, so an unchanged one needs nothing. */
 export interface Needs {
   pools: { path: string; name: string }[];
-  networks: { path: string; name: string; hasVlan: boolean }[];
+  networks: { path: string; name: string; hasVlan: boolean; hasMtu: boolean }[];
   image?: { name: string; storage: string; rootDiskMiB: number | undefined; isLinked: boolean } | undefined;
   machine?: { name: string; cpus: number; isUefi: boolean; cpuModel: string | undefined } | undefined;
 }
@@ -18,6 +18,8 @@ export interface Needs {
 /** How a host meets the needs. Each problem's message reads on from the host's name. */
 export interface Fit {
   problems: Problem[];
+  /** Each reads on from the VM's name. */
+  warnings: string[];
   imageMiB: number;
 }
 
@@ -44,22 +46,44 @@ async function checkMachine(session: Session, machine: NonNullable<Needs["machin
   return problems;
 }
 
+async function checkNetwork(
+  session: Session,
+  { path, name, hasVlan, hasMtu }: Needs["networks"][number],
+): Promise<Omit<Fit, "imageMiB">> {
+  const network = await networkOf(session, name);
+  if (!network) return { problems: [{ path: `${path}.network`, message: noNetwork(name) }], warnings: [] };
+  const fit: Omit<Fit, "imageMiB"> = { problems: [], warnings: [] };
+  if (hasVlan && network.vlans === "none") {
+    const message = `its libvirt cannot tag on "${name}": use an Open vSwitch network, a bridge on the VLAN, or a bridge with libvirt 11`;
+    fit.problems.push({ path: `${path}.vlan`, message });
+  } else if (hasVlan && network.vlans === "filtering") {
+    fit.warnings.push(
+      `is on its VLAN only if the bridge of "${name}" has vlan_filtering on. Otherwise it lands on the untagged LAN.`,
+    );
+  }
+  if (network.type !== "direct") return fit;
+  if (hasMtu)
+    fit.problems.push({
+      path: `${path}.mtu`,
+      message: `"${name}" is no bridge, and macvtap takes the MTU of its link`,
+    });
+  fit.warnings.push(
+    `is attached by macvtap, since "${name}" is no Linux bridge. Its own host cannot reach it over that link.`,
+  );
+  return fit;
+}
+
 export async function checkNeeds(session: Session, { pools, networks, image, machine }: Needs): Promise<Fit> {
   const problems: Problem[] = [];
   const present = await poolsOf(session);
   for (const { path, name } of pools) {
     if (!present.some((pool) => pool.name === name)) problems.push({ path, message: noPool(name) });
   }
-  for (const { path, name, hasVlan } of networks) {
-    const network = await networkOf(session, name);
-    if (!network) problems.push({ path: `${path}.network`, message: noNetwork(name) });
-    else if (hasVlan && !network.takesVlans) {
-      const message = `its libvirt cannot tag on "${name}": use an Open vSwitch network, a bridge on the VLAN, or libvirt 11`;
-      problems.push({ path: `${path}.vlan`, message });
-    }
-  }
+  const links = await Promise.all(networks.map((network) => checkNetwork(session, network)));
+  problems.push(...links.flatMap((link) => link.problems));
+  const warnings = links.flatMap((link) => link.warnings);
   if (machine) problems.push(...(await checkMachine(session, machine)));
-  if (!image) return { problems, imageMiB: 0 };
+  if (!image) return { problems, warnings, imageMiB: 0 };
 
   const base = await findImage(session, image.name, image.storage);
   const imageMiB = Math.ceil((base?.bytes ?? 0) / MIB);
@@ -70,5 +94,5 @@ export async function checkNeeds(session: Session, { pools, networks, image, mac
     problems.push({ path: "clone", message: `a linked clone needs its image in the pool "${image.storage}" too` });
   }
   if (imageMiB > (image.rootDiskMiB ?? imageMiB)) problems.push({ path: "rootDisk", message: imageTooLarge(imageMiB) });
-  return { problems, imageMiB };
+  return { problems, warnings, imageMiB };
 }

@@ -2,17 +2,25 @@ import { isDroverError, type Problem } from "../../../base/errors.js";
 import { check } from "../../../base/schema.js";
 import type { DesiredVm } from "../../../model/desired.js";
 import type { Refusal, Resolution, ResolveRequest } from "../../driver.js";
+import { userDataWarnings } from "../../shared/cloud-config-warnings.js";
 import type { Session } from "../connect/session.js";
 import type { Site } from "../connect/site.js";
 import { readDomain } from "../domain/domain.js";
 import { hatchSchema, type LibvirtVmOptions } from "../domain/hatch.js";
 import { defaultMachine } from "../domain/machine.js";
+import { countFreeSlots } from "../domain/slots.js";
+import { checkFailover } from "../failover/eligibility.js";
 import { groupById } from "../observe/copies.js";
 import { type Detail, describeDomain, type LibvirtFound } from "../observe/found.js";
+import { FAULT, unlessFault } from "../rpc/errors.js";
+import { CALL } from "../rpc/procedures.js";
+import { userFields } from "../seed/files.js";
 import { inspectImage, isLocalImage, type LocalImage } from "../storage/local-image.js";
 import { MIB, poolsOf } from "../storage/pools.js";
+import { parseXml } from "../xml.js";
 import { checkName, checkSpec } from "./check-spec.js";
 import { checkNeeds, type Fit, imageTooLarge, type Needs } from "./needs.js";
+import { findSalvage } from "./salvage.js";
 
 /** What `resolve` looked up for a spec. */
 export interface Resolved {
@@ -20,6 +28,12 @@ export interface Resolved {
   localImage: LocalImage | undefined;
   /** The disks of a VM that is to be adopted, which an observation leaves out. */
   adopted: Pick<LibvirtFound, "rootDiskMiB" | "disks"> | undefined;
+  /** How many disks can be plugged into the running guest. Known only if some are to be added. */
+  freeSlots: number | undefined;
+  /** It is built in place of a VM whose host is gone, so its volumes may be on shared storage. */
+  isLost: boolean;
+  /** What a failover would start from is not what the VM is, or where. */
+  isStandbyStale: boolean;
 }
 
 const DEFAULT_CPUS = 1;
@@ -33,14 +47,17 @@ function needsOf(vm: DesiredVm, existing: LibvirtFound | undefined, hatch: Resol
       ? []
       : [{ path: `disks[${index}].storage`, name: own }],
   );
-  const networks = (vm.networks ?? []).flatMap(({ network, vlan }, index) =>
-    existing?.nics.some((nic) => nic.network === network && nic.vlan === vlan)
+  const networks = (vm.networks ?? []).flatMap(({ network, vlan, mtu }, index) => {
+    const present = existing?.detail.nics?.filter((nic) => nic.network === network) ?? [];
+    const hasVlan = vlan !== undefined && !present.some((nic) => nic.vlan === vlan || nic.isOnOpenVswitch);
+    const hasMtu = mtu !== undefined && !present.some((nic) => nic.mtu === mtu || nic.type !== "direct");
+    return present.length > 0 && !hasVlan && !hasMtu
       ? []
-      : [{ path: `networks[${index}]`, name: network, hasVlan: vlan !== undefined }],
-  );
+      : [{ path: `networks[${index}]`, name: network, hasVlan, hasMtu }];
+  });
   const isUefi = firmware === "uefi" && existing?.detail.firmware !== "uefi";
   const needsMachine = !existing || isUefi || cpuModel !== undefined || (cpus ?? 0) > existing.cpus;
-  const machine = hatch?.machine ?? defaultMachine(firmware);
+  const machine = existing?.detail.machine ?? hatch?.machine ?? defaultMachine(firmware);
   const isVolume = needsRoot && image !== undefined && !isLocalImage(image);
   return {
     pools: [...(needsRoot ? [{ path: "storage", name: storage }] : []), ...newDisks],
@@ -87,8 +104,16 @@ async function measureAdopted(site: Site, { host, id }: LibvirtFound): Promise<R
   return found && { rootDiskMiB: found.rootDiskMiB, disks: found.disks };
 }
 
+async function readFreeSlots(site: Site, { disks = [] }: DesiredVm, have: LibvirtFound): Promise<number | undefined> {
+  if (have.state === "stopped" || disks.every(({ name }) => have.disks.some((disk) => disk.name === name)))
+    return undefined;
+  const ref = { name: have.name, uuid: have.id, id: -1 };
+  const xml = await unlessFault(site.on(have.host).read(CALL.domainXml, ref, 0), FAULT.noDomain);
+  return xml === undefined ? undefined : countFreeSlots(parseXml(xml));
+}
+
 export async function resolve(site: Site, request: ResolveRequest<Detail>): Promise<Resolution<Resolved> | Refusal> {
-  const { vm, have, inventory } = request;
+  const { vm, have, inventory, lost } = request;
   const given = vm.driverOptions.libvirt;
   const { value: hatch, problems } =
     given === undefined ? { problems: [] } : check(hatchSchema, given, "driverOptions.libvirt");
@@ -112,9 +137,12 @@ export async function resolve(site: Site, request: ResolveRequest<Detail>): Prom
   const fits = await fitHosts(have ? answering.filter(({ name }) => name === home) : answering, needs);
   const deciding = new Map([...fits].filter(([host]) => host === (home ?? host)));
   if ([...deciding.values()].every((fit) => fit?.problems.length)) refused.push(...joinProblems(deciding));
+  const salvage = lost && (await findSalvage(site, answering, vm, lost));
+  const failover = vm.failover ? await checkFailover(site, request, hatch, storage) : undefined;
+  refused.push(...(salvage?.refused ?? []), ...(failover?.refused ?? []));
   if (refused.length > 0) return { refused };
 
-  const excluded: Record<string, string> = {};
+  const excluded: Record<string, string> = { ...salvage?.excluded, ...failover?.excluded };
   for (const [host, fit] of fits) {
     if (fit?.problems.length !== 0)
       excluded[host] = fit?.problems.map(({ message }) => message).join("; ") ?? "it does not answer";
@@ -131,6 +159,19 @@ export async function resolve(site: Site, request: ResolveRequest<Detail>): Prom
     memoryMiB: vm.memoryMiB ?? existing?.memoryMiB ?? DEFAULT_MEMORY_MIB,
     hostDiskMiB: Math.max(declaredMiB, existing?.hostDiskMiB ?? 0),
     excluded,
-    resolved: { hatch, localImage, adopted },
+    warnings: [
+      ...new Set([...deciding.values()].flatMap((fit) => fit?.warnings.map((text) => `${vm.name} ${text}`) ?? [])),
+      ...userDataWarnings(vm, userFields(vm.cloudInit)),
+      ...(salvage?.warnings ?? []),
+    ],
+    ...(salvage && { losses: salvage.losses }),
+    resolved: {
+      hatch,
+      localImage,
+      adopted,
+      freeSlots: existing && (await readFreeSlots(site, vm, { ...existing, ...adopted })),
+      isLost: lost !== undefined,
+      isStandbyStale: failover?.isStandbyStale ?? false,
+    },
   };
 }

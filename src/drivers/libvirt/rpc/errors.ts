@@ -16,6 +16,7 @@ export const FAULT = {
   noVolume: 50,
   wrongState: 55,
   timeout: 68,
+  noSnapshot: 72,
   authUnavailable: 94,
   unsafeMigration: 81,
   accessDenied: 88,

@@ -44,6 +44,11 @@ export interface VolumeRef {
   key: string;
 }
 
+export interface SnapshotRef {
+  name: string;
+  domain: DomainRef;
+}
+
 /** Typed parameters. A name may come more than once. */
 export type Params = [name: string, value: string | number][];
 
@@ -78,6 +83,8 @@ export const paramOf = (values: Params, name: string): number => Number(values.f
 const domain = struct<DomainRef>({ name: string, uuid, id: int });
 const named = struct<NamedRef>({ name: string, uuid });
 const volume = struct<VolumeRef>({ pool: string, name: string, key: string });
+const snapshot = struct<SnapshotRef>({ name: string, domain });
+const link = struct({ name: string, mac: string });
 const maybeText = optional(string);
 const flags = uint;
 
@@ -108,7 +115,10 @@ export const CALL = {
   nodeInfo: read(6, "describe the host", [], struct({ cpuModel, memoryKiB: u64, cpus: int })),
   listNetworks: read(283, "list networks", [int, flags], list(named)),
   networkXml: read(43, "describe a network", [named, flags], string),
-  listInterfaces: read(284, "list interfaces", [int, flags], list(struct({ name: string, mac: string }))),
+  listInterfaces: read(284, "list interfaces", [int, flags], list(link)),
+  interfaceXml: read(130, "describe an interface", [link, flags], string),
+  listSecrets: read(287, "list secrets", [int, flags], list(struct({ uuid, usageType: int, usage: string }))),
+  compareCpu: read(393, "compare a CPU with its own", [maybeText, maybeText, maybeText, maybeText, string, flags], int),
 
   listDomains: read(273, "list domains", [int, flags], list(domain)),
   domainStats: read(344, "list domains", [list(domain), uint, flags], list(struct({ domain, params }))),
@@ -117,7 +127,10 @@ export const CALL = {
   blockInfo: read(194, "measure a disk", [domain, string, flags], struct({ allocation: u64, capacity: u64 })),
   addresses: read(353, "read a guest's addresses", [domain, uint, flags], list(guestInterface)),
   jobStats: read(298, "read a domain's job", [domain, flags], struct({ type: int, params })),
+  listSnapshots: read(274, "list snapshots", [domain, int, flags], list(snapshot)),
+  snapshotXml: read(186, "describe a snapshot", [snapshot, flags], string),
 
+  deleteSnapshot: write(193, "delete the snapshot", [snapshot, flags], nothing),
   define: write(350, "define the domain", [string, flags], domain),
   undefine: write(231, "undefine the domain", [domain, flags], nothing),
   rename: write(358, "rename the domain", [domain, maybeText, flags], int),
@@ -134,6 +147,8 @@ export const CALL = {
 
   listPools: read(281, "list pools", [int, flags], list(named)),
   poolXml: read(88, "describe a pool", [named, flags], string),
+  startPool: write(76, "open a folder as a pool", [string, flags], named),
+  stopPool: write(80, "close the pool", [named], nothing),
   refreshPool: read(83, "refresh a pool", [named, flags], nothing),
   listVolumes: read(282, "list volumes", [named, int, flags], list(volume)),
   volumeInfo: read(98, "measure a volume", [volume], struct({ type: int, capacity: u64 })),

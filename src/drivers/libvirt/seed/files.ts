@@ -1,6 +1,9 @@
+import ipaddr from "ipaddr.js";
+import { parseDocument } from "yaml";
+import { isPlainObject } from "../../../base/json.js";
 import type { DesiredCloudInit } from "../../../model/desired.js";
 import type { WantedNic } from "../../driver.js";
-import { renderUserData, toYaml } from "../../shared/cloud-config.js";
+import { isForeignUserData, rawUserData, renderUserData, toYaml } from "../../shared/cloud-config.js";
 
 export interface SeedContent {
   /** cloud-init applies user data and network settings once for each instance id. */
@@ -21,37 +24,78 @@ export function hostnameFor(name: string): string {
   return labels.filter(Boolean).join(".") || "vm";
 }
 
-function ethernet(nic: WantedNic, index: number, cloudInit: DesiredCloudInit = {}): Record<string, unknown> {
-  const { mac, address, prefixLength, gateway, mtu } = nic;
-  const servers = [...new Set([...(nic.dns ?? []), ...(cloudInit.dns ?? [])])];
-  const nameservers = {
-    ...(servers.length > 0 && { addresses: servers }),
-    ...(cloudInit.searchDomains?.length && { search: cloudInit.searchDomains }),
+interface Addressing {
+  address?: string | undefined;
+  prefixLength?: number | undefined;
+  gateway?: string | undefined;
+}
+
+function defaultRoute({ address, prefixLength, gateway }: Addressing, metric: number): Record<string, unknown>[] {
+  if (address === undefined || gateway === undefined) return [];
+  const [own, via] = [ipaddr.parse(address), ipaddr.parse(gateway)];
+  const isNeighbour = own.kind() === via.kind() && via.match(own, prefixLength);
+  const to = via.kind() === "ipv6" ? "::/0" : "0.0.0.0/0";
+  return [{ to, via: gateway, metric, ...(!isNeighbour && { "on-link": true }) }];
+}
+
+function networkConfig(nics: readonly WantedNic[], { dns = [], searchDomains = [] }: DesiredCloudInit = {}): string {
+  const hasServers = dns.length > 0 || nics.some((nic) => nic.dns?.length);
+  const ethernet = (nic: WantedNic, index: number): Record<string, unknown> => {
+    const servers = [...new Set([...(nic.dns ?? []), ...dns])];
+    // Some of cloud-init's renderers drop search domains that stand without a server.
+    const isSearched = searchDomains.length > 0 && (servers.length > 0 || !hasServers);
+    const nameservers = {
+      ...(servers.length > 0 && { addresses: servers }),
+      ...(isSearched && { search: searchDomains }),
+    };
+    const fixed = [nic, nic.ipv6 ?? {}].filter((it: Addressing) => it.address !== undefined);
+    // Of several default routes, that of the first interface wins.
+    const metric = 100 + index;
+    const routes = fixed.flatMap((it) => defaultRoute(it, metric));
+    return {
+      match: { macaddress: nic.mac },
+      "set-name": `eth${index}`,
+      ...(nic.address === undefined && { dhcp4: true, "dhcp4-overrides": { "route-metric": metric } }),
+      ...(fixed.length > 0 && { addresses: fixed.map((it) => `${it.address}/${it.prefixLength ?? 64}`) }),
+      ...(routes.length > 0 && { routes }),
+      ...(nic.mtu !== undefined && { mtu: nic.mtu }),
+      ...(Object.keys(nameservers).length > 0 && { nameservers }),
+    };
   };
-  // Of several default routes, that of the first interface wins.
-  const route = { to: gateway?.includes(":") ? "::/0" : "0.0.0.0/0", via: gateway, metric: 100 + index };
-  return {
-    match: { macaddress: mac },
-    "set-name": `eth${index}`,
-    ...(address === undefined ? { dhcp4: true } : { addresses: [`${address}/${prefixLength}`] }),
-    ...(address !== undefined && gateway !== undefined && { routes: [route] }),
-    ...(mtu !== undefined && { mtu }),
-    ...(Object.keys(nameservers).length > 0 && { nameservers }),
-  };
+  return toYaml({ version: 2, ethernets: Object.fromEntries(nics.map((nic, at) => [`eth${at}`, ethernet(nic, at)])) });
+}
+
+/** The fields that go in the user data. The others have files of their own. */
+export const userFields = ({ user, sshKeys, userData }: DesiredCloudInit = {}): DesiredCloudInit => ({
+  user,
+  sshKeys,
+  userData,
+});
+
+export type SeedFiles = Map<string, string | Buffer>;
+
+/** What a seed's `meta-data` says. */
+export function metaDataOf(files: SeedFiles | undefined): Record<string, unknown> {
+  const document = parseDocument(String(files?.get("meta-data") ?? ""), { version: "1.1", logLevel: "silent" });
+  const data: unknown = document.errors.length > 0 ? undefined : document.toJS();
+  return isPlainObject(data) ? data : {};
 }
 
 /** The files of a NoCloud seed. For what is not declared, those of the `earlier` seed stay. */
-export function seedFiles(content: SeedContent, earlier: ReadonlyMap<string, string> = new Map()): Map<string, string> {
+export function seedFiles(content: SeedContent, earlier: SeedFiles = new Map()): SeedFiles {
   const { instanceId, hostname, cloudInit, nics } = content;
-  const { user, sshKeys, userData } = cloudInit ?? {};
-  const ethernets = nics?.map((nic, index) => [`eth${index}`, ethernet(nic, index, cloudInit)]);
-  const network = ethernets
-    ? toYaml({ version: 2, ethernets: Object.fromEntries(ethernets) })
-    : earlier.get("network-config");
-  const settings = cloudInit ? renderUserData({ user, sshKeys, userData }) : earlier.get("user-data");
-  const files = new Map([
-    ["meta-data", toYaml({ "instance-id": instanceId, "local-hostname": hostname })],
-    ["user-data", settings ?? "#cloud-config\n{}\n"],
-  ]);
-  return network === undefined ? files : files.set("network-config", network);
+  const files = new Map(earlier);
+  const metaData = { ...metaDataOf(earlier), "instance-id": instanceId, "local-hostname": hostname };
+  if (nics) {
+    files.set("network-config", networkConfig(nics, cloudInit));
+    Object.assign(metaData, { "network-interfaces": undefined });
+  }
+  if (cloudInit || !files.has("user-data"))
+    files.set("user-data", renderUserData(userFields(cloudInit)) ?? "#cloud-config\n{}\n");
+  // User data that only lacks its first line must not lock its owner out.
+  if (cloudInit)
+    Object.assign(metaData, {
+      "public-keys": isForeignUserData(rawUserData(cloudInit)) ? cloudInit.sshKeys : undefined,
+    });
+  return files.set("meta-data", toYaml(metaData));
 }

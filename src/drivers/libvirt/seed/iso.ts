@@ -68,7 +68,7 @@ function writeTree(image: Buffer, tree: typeof PRIMARY, extents: readonly Extent
 }
 
 /** A NoCloud seed that holds `files`. The same files give the same bytes. */
-export function writeSeed(files: ReadonlyMap<string, string>): Buffer {
+export function writeSeed(files: ReadonlyMap<string, string | Buffer>): Buffer {
   let next = FIRST_FILE;
   const extents = [...files.keys()].sort().map((name) => {
     const extent = { name, sector: next, size: Buffer.byteLength(files.get(name) ?? "") };
@@ -79,18 +79,20 @@ export function writeSeed(files: ReadonlyMap<string, string>): Buffer {
   writeTree(image, PRIMARY, extents);
   writeTree(image, JOLIET, extents);
   image.write("\xffCD001\x01", TERMINATOR * SECTOR, "latin1");
-  for (const { name, sector } of extents) image.write(files.get(name) ?? "", sector * SECTOR);
+  for (const { name, sector } of extents) Buffer.from(files.get(name) ?? "").copy(image, sector * SECTOR);
   return image;
 }
 
-/** The files of a seed that {@link writeSeed} made. A guest can write to its seed, so anything else gives none. */
-export function readSeed(image: Buffer): Map<string, string> {
-  const files = new Map<string, string>();
-  let rest = image.subarray(JOLIET.folder * SECTOR, (JOLIET.folder + 1) * SECTOR);
+/** The files in the root folder of an image's Joliet tree. A guest can write to its seed, so nothing here throws. */
+export function readSeed(image: Buffer): Map<string, Buffer> {
+  const files = new Map<string, Buffer>();
+  const sector = (index: number): Buffer => image.subarray(index * SECTOR, (index + 1) * SECTOR);
+  const descriptor = [17, 18, 19].map(sector).find((it) => it.toString("latin1", 0, 6) === "\x02CD001");
+  let rest = descriptor?.length === SECTOR ? sector(descriptor.readUInt32LE(158)) : Buffer.alloc(0);
   for (let length = rest[0] ?? 0; length >= 34 && length <= rest.length; length = rest[0] ?? 0) {
-    const name = rest.toString("latin1", 33, 33 + (rest[32] ?? 0)).replaceAll("\0", "");
+    const name = rest.toString("latin1", 33, 33 + (rest[32] ?? 0)).replace(/\0|;\0?1$/g, "");
     const start = rest.readUInt32LE(2) * SECTOR;
-    if (rest[25] === 0) files.set(name, image.toString("utf8", start, start + rest.readUInt32LE(10)));
+    if (rest[25] === 0) files.set(name, image.subarray(start, start + rest.readUInt32LE(10)));
     rest = rest.subarray(length);
   }
   return files;

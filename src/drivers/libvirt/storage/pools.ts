@@ -9,6 +9,8 @@ import { CALL, type NamedRef } from "../rpc/procedures.js";
 import { childOf, parseXml, textOf } from "../xml.js";
 
 export const MIB = 2 ** 20;
+/** The pool that `withFile` opens for a moment. */
+export const BORROWED = "drover-temporary";
 const FILE_POOLS = ["dir", "fs", "netfs"];
 
 /** An active pool whose volumes are files. */
@@ -17,6 +19,7 @@ export interface Pool {
   ref: NamedRef;
   name: string;
   path: string;
+  type: string;
   freeMiB: number;
 }
 
@@ -33,9 +36,8 @@ export async function readPools(session: Session): Promise<Pool[]> {
     const pool = xml === undefined ? undefined : parseXml(xml);
     if (!pool || !FILE_POOLS.includes(pool.attributes.type ?? "")) return [];
     const path = posix.resolve("/", textOf(childOf(childOf(pool, "target"), "path")) ?? "");
-    return [
-      { session, ref, name: ref.name, path, freeMiB: Math.floor(Number(textOf(childOf(pool, "available"))) / MIB) },
-    ];
+    const freeMiB = Math.floor(Number(textOf(childOf(pool, "available"))) / MIB);
+    return [{ session, ref, name: ref.name, path, type: pool.attributes.type ?? "", freeMiB }];
   };
   return (await Promise.all(refs.map(read))).flat();
 }
@@ -43,7 +45,7 @@ export async function readPools(session: Session): Promise<Pool[]> {
 /** The host's pools, read once an operation. */
 export async function poolsOf(session: Session): Promise<Pool[]> {
   const pools = await session.once("pools", () => readPools(session));
-  return pools.map((pool) => ({ ...pool, session }));
+  return pools.filter(({ name }) => name !== BORROWED).map((pool) => ({ ...pool, session }));
 }
 
 export const noPool = (name: string): string =>
@@ -57,11 +59,24 @@ export async function poolNamed(session: Session, name = session.settings.pool):
 
 export const pathOf = ({ pool, name }: Volume): string => posix.join(pool.path, name);
 
+/** The volume at a path, if that is in one of `pools`. */
+export function volumeAt(path: string, pools: readonly Pool[]): Volume | undefined {
+  const folder = posix.dirname(path);
+  const pool = pools.find((candidate) => candidate.path === folder);
+  return pool && { pool, name: posix.basename(path) };
+}
+
 /** The volume behind a disk, if it is in one of `pools`. */
 export function volumeOf({ path, volume }: DiskLayout, pools: readonly Pool[]): Volume | undefined {
-  const folder = path && posix.dirname(path);
-  const pool = pools.find((candidate) => (volume ? candidate.name === volume.pool : candidate.path === folder));
-  return pool && { pool, name: volume?.name ?? posix.basename(path ?? "") };
+  if (!volume) return path === undefined ? undefined : volumeAt(path, pools);
+  const pool = pools.find(({ name }) => name === volume.pool);
+  return pool && { pool, name: volume.name };
+}
+
+/** The pool of another host that stands for `pool`: the one at the same path, else the one of the same name. */
+export async function counterpart(pool: Pool, session: Session): Promise<Pool | undefined> {
+  const pools = await poolsOf(session);
+  return pools.find(({ path }) => path === pool.path) ?? pools.find(({ name }) => name === pool.name);
 }
 
 /** Has the daemon read the pool's folder again. It will not while it makes a volume there, and then this gives false. */
@@ -72,3 +87,10 @@ export async function refresh({ session, ref }: Pool, attempts = 3): Promise<boo
   const refreshing = retry(patience, () => session.send(CALL.refreshPool, ref, 0));
   return (await unlessFault(refreshing.then(() => true))) ?? false;
 }
+
+/** Like {@link refresh}, but once an operation. */
+export const refreshOnce = (pool: Pool): Promise<boolean> =>
+  pool.session.once(`refresh/${pool.name}`, () => refresh(pool));
+
+export const isActivePool = async ({ session, name }: Pool): Promise<boolean> =>
+  (await session.read(CALL.listPools, 1, LIST_ACTIVE)).some((pool) => pool.name === name);

@@ -1,11 +1,9 @@
-import { randomBytes } from "node:crypto";
 import { DroverError } from "../../../base/errors.js";
 import { retry } from "../../../base/retry.js";
 import { FAULT, isFault, unlessFault } from "../rpc/errors.js";
 import { CALL, type VolumeRef } from "../rpc/procedures.js";
 import { attributeOf, childOf, element, formatXml, parseXml, textOf } from "../xml.js";
-import { volumeName } from "./names.js";
-import { type Pool, pathOf, refresh, type Volume } from "./pools.js";
+import { isActivePool, type Pool, pathOf, refresh, type Volume } from "./pools.js";
 
 export interface VolumeSpec {
   format: string;
@@ -15,7 +13,7 @@ export interface VolumeSpec {
 
 const MISSING = [FAULT.noVolume, FAULT.system];
 // With pauses of up to two seconds, this outlasts the copy of a large disk.
-const PATIENT = 900;
+export const PATIENT = 900;
 
 export const refOf = (volume: Volume): VolumeRef => ({
   pool: volume.pool.name,
@@ -33,16 +31,24 @@ export async function findSize(volume: Volume): Promise<number | undefined> {
   return (await sizeOf(volume)) ?? ((await refresh(volume.pool)) ? sizeOf(volume) : undefined);
 }
 
-export async function describe(
-  volume: Volume,
-): Promise<(Omit<VolumeSpec, "backing"> & { backing?: string }) | undefined> {
+export interface VolumeFacts extends Omit<VolumeSpec, "backing"> {
+  backing: string | undefined;
+  isEncrypted: boolean;
+  /** When its file last changed, to the nanosecond. */
+  changed: string | undefined;
+}
+
+export async function describe(volume: Volume): Promise<VolumeFacts | undefined> {
   const xml = await unlessFault(volume.pool.session.read(CALL.volumeXml, refOf(volume), 0), ...MISSING);
   if (xml === undefined) return undefined;
   const root = parseXml(xml);
+  const target = childOf(root, "target");
   return {
-    format: attributeOf(childOf(root, "target"), "format", "type") ?? "raw",
+    format: attributeOf(target, "format", "type") ?? "raw",
     bytes: Number(textOf(childOf(root, "capacity"))),
     backing: textOf(childOf(childOf(root, "backingStore"), "path")),
+    isEncrypted: childOf(target, "encryption") !== undefined,
+    changed: textOf(childOf(childOf(target, "timestamps"), "ctime")),
   };
 }
 
@@ -51,7 +57,7 @@ export async function listVolumes(pool: Pool): Promise<Volume[]> {
   return (refs ?? []).map(({ name }) => ({ pool, name }));
 }
 
-function volumeXml(name: string, { format, bytes, backing }: VolumeSpec): string {
+export function volumeXml(name: string, { format, bytes, backing }: VolumeSpec): string {
   const formatOf = (type: string) => element("format", { type });
   return formatXml(
     element(
@@ -67,8 +73,9 @@ function volumeXml(name: string, { format, bytes, backing }: VolumeSpec): string
   );
 }
 
-const isTaken = (error: unknown): boolean =>
-  isFault(error, FAULT.volumeExists) || (isFault(error) && /already (exists|in use)|File exists/.test(error.message));
+// A file that the daemon has not listed gives no code of its own, and the text is in the daemon's language.
+export const mayBeTaken = (error: unknown): boolean =>
+  isFault(error, FAULT.volumeExists, FAULT.wrongState, FAULT.system);
 
 /** Makes a volume, empty or as a flat copy of `source`. It gives false, and writes nothing, if the file exists. */
 export async function createVolume(volume: Volume, spec: VolumeSpec, source?: Volume): Promise<boolean> {
@@ -81,7 +88,7 @@ export async function createVolume(volume: Volume, spec: VolumeSpec, source?: Vo
         : session.send(CALL.createVolume, ref, xml, 0));
       return true;
     } catch (error) {
-      if (!isTaken(error)) throw error;
+      if (!mayBeTaken(error)) throw error;
       // The daemon's list and the folder may differ either way, above all on shared storage.
       if ((await sizeOf(volume)) === undefined) await refresh(volume.pool, PATIENT);
       if ((await sizeOf(volume)) !== undefined) return false;
@@ -94,9 +101,14 @@ export async function createVolume(volume: Volume, spec: VolumeSpec, source?: Vo
 export async function deleteVolume(volume: Volume): Promise<void> {
   const { session } = volume.pool;
   const { clock, signal } = session.context;
-  const shouldRetry = (error: unknown): boolean => isFault(error, FAULT.wrongState) && /still/.test(error.message);
-  await retry({ clock, signal, attempts: PATIENT, longestDelayMs: 2000, shouldRetry }, () =>
-    unlessFault(session.send(CALL.deleteVolume, refOf(volume), 0), FAULT.noVolume),
+  const patience = { clock, signal, attempts: PATIENT, longestDelayMs: 2000 };
+  let isBusy = false;
+  await retry({ ...patience, shouldRetry: () => isBusy }, () =>
+    unlessFault(session.send(CALL.deleteVolume, refOf(volume), 0), FAULT.noVolume).catch(async (error: unknown) => {
+      // A pool that has stopped gives the same code as a volume that is being copied.
+      isBusy = isFault(error, FAULT.wrongState) && (await isActivePool(volume.pool).catch(() => false));
+      throw error;
+    }),
   );
 }
 
@@ -130,24 +142,15 @@ export function download(volume: Volume, length: number, receive: (chunk: Buffer
   });
 }
 
+/** The first `length` bytes of a volume's file, or all for 0. A file that is not there has none. */
 export async function readStart(volume: Volume, length: number): Promise<Buffer> {
   const chunks: Buffer[] = [];
   if ((await findSize(volume)) !== undefined) await download(volume, length, (chunk) => chunks.push(chunk));
   return Buffer.concat(chunks);
 }
 
-/**
- * Whether two hosts' pools are one folder. Paths and pool types cannot tell, and a wrong "no" would delete a disk in
- * use, so this makes a file on one host and sees whether the other can make it too.
- */
-export async function isSameFolder(a: Pool, b: Pool, uid: string): Promise<boolean> {
-  const name = volumeName({ uid, role: "scratch", label: randomBytes(8).toString("hex") }, "raw");
-  const xml = volumeXml(name, { format: "raw", bytes: 0 });
-  await a.session.send(CALL.createVolume, a.ref, xml, 0);
-  const isSame = await b.session.send(CALL.createVolume, b.ref, xml, 0).then(
-    () => false,
-    (error: unknown) => isTaken(error) || Promise.reject(error),
-  );
-  await Promise.all((isSame ? [a] : [a, b]).map((pool) => deleteVolume({ pool, name })));
-  return isSame;
+/** Makes a small file, in place of any of that name. */
+export async function writeFile(volume: Volume, content: Buffer): Promise<void> {
+  await recreateVolume(volume, { format: "raw", bytes: 0 });
+  await upload(volume, [content]);
 }
