@@ -33,4 +33,5 @@ export type { AllowDataLoss, LossPermission } from "./plan/permission.js";
 export type { Action, Blocked, Only, Plan, PlannedRollout, Step } from "./plan/plan.js";
 export { type ClusterPictureOptions, formatCluster } from "./report/picture.js";
 export { type ReporterOptions, reportProgress } from "./report/reporter.js";
+export { formatResult } from "./report/result.js";
 export * from "./rollout/index.js";

@@ -1,7 +1,8 @@
 import { readFileSync } from "node:fs";
 import ts from "typescript";
 import * as z from "zod/mini";
-import { fleetSchema, vmSchema } from "../../src/model/fleet-schema.js";
+import { FLEET_FIELDS, GROUP_FIELDS, NESTED } from "../../src/embed/yaml/kinds.js";
+import { fleetSchema, groupShape, vmSchema } from "../../src/model/fleet-schema.js";
 
 interface Node {
   [keyword: string]: unknown;
@@ -17,7 +18,6 @@ interface Field {
 }
 
 const TYPE_FILES = ["../../src/model/fleet.ts", "../../src/rollout/policy.ts"];
-const FLEET_FIELDS = ["vms", "groups", "defaults", "rollout"];
 const UNITS: Record<string, Node> = {
   Size: { pattern: "^\\s*\\d+(\\.\\d+)?\\s*[KMGTPkmgtp]([Ii][Bb]?)?\\s*$", examples: ["512MiB", "4GiB"] },
   Duration: { pattern: "^\\s*(\\d+(\\.\\d+)?\\s*(ms|min|s|m|h|d)\\s*)+$", examples: ["90s", "5m"] },
@@ -59,33 +59,52 @@ function annotate(node: Node, types: string[]): Node {
   return { ...node, properties: Object.fromEntries(properties) };
 }
 
+const path = { type: "string", minLength: 1 };
+const base = {
+  description: "The files that this is merged over, relative to this file.",
+  anyOf: [path, { type: "array", items: path }],
+};
+
+/** Lets a document, and the groups and VMs inside it, name base files. */
+function withBases(node: Node, kind: string): Node {
+  if (node.items) return { ...node, items: withBases(node.items, kind) };
+  const nested = Object.entries(NESTED[kind] ?? {}).map(([field, inner]) => [
+    field,
+    withBases(node.properties?.[field] ?? {}, inner),
+  ]);
+  return { ...node, properties: { ...node.properties, ...Object.fromEntries(nested), base } };
+}
+
 // Nothing is required of one document, since its name may come from a base file or from loadFleet's options.
-function documentSchema(schema: z.ZodMiniType, typeName: string): Node {
+function documentSchema(schema: z.ZodMiniType, typeName: string, kind: string): Node {
   const generated = z.toJSONSchema(schema, { target: "draft-7", io: "input", unrepresentable: "any" });
-  const { properties } = annotate(generated as Node, [typeName]);
-  const path = { type: "string", minLength: 1 };
-  const base = {
-    description: "The files that this document is merged over, relative to this one.",
-    anyOf: [path, { type: "array", items: path }],
-  };
+  const { properties } = withBases(annotate(generated as Node, [typeName]), kind);
   return {
     type: "object",
-    properties: { ...properties, base, $schema: { type: "string" } },
+    properties: { ...properties, $schema: { type: "string" } },
     patternProperties: { "^x-": { description: "Ignored, so that it can hold anchors." } },
     additionalProperties: false,
   };
 }
 
-/** The schema of one document of a fleet file: a fleet, a VM, or a list of VMs. */
+/** The schema of one document of a fleet file: a fleet, a group, a VM, or a list of groups and VMs. */
 export function fleetJsonSchema(): Node {
+  const choose = (fields: string[], kind: string, otherwise: Node): Node => ({
+    if: { type: "object", anyOf: fields.map((field) => ({ required: [field] })) },
+    // biome-ignore lint/suspicious/noThenProperty: a keyword of JSON Schema
+    then: { $ref: `#/definitions/${kind}` },
+    else: otherwise,
+  });
   const vm = { $ref: "#/definitions/vm" };
+  const list = { type: "array", items: choose(GROUP_FIELDS, "group", vm) };
   return {
     $schema: "http://json-schema.org/draft-07/schema#",
     title: "Drover fleet file",
-    definitions: { fleet: documentSchema(fleetSchema, "Fleet"), vm: documentSchema(vmSchema, "VmSpec") },
-    if: { type: "object", anyOf: FLEET_FIELDS.map((field) => ({ required: [field] })) },
-    // biome-ignore lint/suspicious/noThenProperty: a keyword of JSON Schema
-    then: { $ref: "#/definitions/fleet" },
-    else: { anyOf: [vm, { type: "array", items: vm }] },
+    definitions: {
+      fleet: documentSchema(fleetSchema, "Fleet", "fleet"),
+      group: documentSchema(z.strictObject(groupShape), "GroupSpec", "group"),
+      vm: documentSchema(vmSchema, "VmSpec", "vm"),
+    },
+    ...choose(GROUP_FIELDS, "group", choose(FLEET_FIELDS, "fleet", { anyOf: [vm, list] })),
   };
 }

@@ -104,10 +104,16 @@ export class ValidationError extends DroverError {
   override readonly name: string = "ValidationError";
   readonly problems: readonly Problem[];
 
-  constructor(subject: string, problems: readonly Problem[], code: ErrorCode = "invalid-input") {
+  /** `describe` gives a path as the message shows it. */
+  constructor(
+    subject: string,
+    problems: readonly Problem[],
+    code: ErrorCode = "invalid-input",
+    describe = (path: string): string => path,
+  ) {
     const lines = problems
       .slice(0, PROBLEMS_SHOWN)
-      .map(({ path, message }) => `  ${path ? `${path}: ` : ""}${message}`);
+      .map(({ path, message }) => `  ${path ? `${describe(path)}: ` : ""}${message}`);
     if (problems.length > PROBLEMS_SHOWN) lines.push(`  and ${problems.length - PROBLEMS_SHOWN} more`);
     const count = problems.length === 1 ? "1 problem" : `${problems.length} problems`;
     super(code, `${subject} has ${count}:\n${lines.join("\n")}`);

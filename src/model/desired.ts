@@ -9,6 +9,10 @@ export interface DesiredFleet {
   groups: DesiredGroup[];
   /** Where in the fleet a VM's field was declared, such as `groups[0].vm.memory` for `memory`. */
   pathOf(vm: DesiredVm, field: string): string;
+  /** A path as people can find it: with its file, and the name of its VM or group. */
+  describePath(path: string): string;
+  /** What the fleet's loader noticed. */
+  warnings: string[];
 }
 
 export interface DesiredGroup {

@@ -7,6 +7,7 @@ import type { DesiredFleet, DesiredGroup, DesiredVm } from "./desired.js";
 import type { MemberOverride, VmSpec } from "./fleet.js";
 import { LIMITS } from "./limits.js";
 import { type MergedSpec, normalizeVm } from "./normalize.js";
+import { type Origin, originOf } from "./origin.js";
 import { readFleet, type SalvagedFleet, type SalvagedGroup } from "./read-fleet.js";
 
 /** One of the places that a VM's settings come from. */
@@ -72,7 +73,15 @@ function checkMembership(group: SalvagedGroup, path: string, problems: Problem[]
   }
 }
 
-function expand(source: SalvagedFleet, problems: Problem[]): DesiredFleet {
+function describePath({ vms, groups }: SalvagedFleet, origin: Origin | undefined, path: string): string {
+  const [, list, index, member] = /^(vms|groups)\[(\d+)\](?:\.members\[(\d+)\])?/.exec(path) ?? [];
+  const group = list === "groups" ? groups?.[Number(index)] : undefined;
+  const name = (list === "vms" ? vms?.[Number(index)] : (group?.members?.[Number(member)] ?? group))?.name;
+  const place = origin?.locate(path);
+  return `${place ? `${place}: ` : ""}${path}${name === undefined ? "" : ` (${name})`}`;
+}
+
+function expand(source: SalvagedFleet, origin: Origin | undefined, problems: Problem[]): DesiredFleet {
   const origins = new Map<DesiredVm, Layer[]>();
   const pathOf = (vm: DesiredVm, relative: string): string => {
     const layers = origins.get(vm) ?? [];
@@ -118,7 +127,13 @@ function expand(source: SalvagedFleet, problems: Problem[]): DesiredFleet {
     })).map((layer) => build([...inherited, layer], { ...home, spare: true }));
     groups.push({ name, formerly, path, policy, after, members, spares });
   });
-  return { name: source.name, groups, pathOf };
+  return {
+    name: source.name,
+    groups,
+    pathOf,
+    describePath: (path) => describePath(source, origin, path),
+    warnings: origin?.warnings ?? [],
+  };
 }
 
 /** Validates a fleet and lists its VMs. With problems, `fleet` is what could still be read, for further checks. */
@@ -135,6 +150,6 @@ export function expandFleet(input: unknown): { fleet?: DesiredFleet; problems: P
       problems: [...problems, { path: "groups", message: `A fleet holds at most ${LIMITS.vms} VMs. Split it.` }],
     };
   }
-  const fleet = expand(source, problems);
+  const fleet = expand(source, originOf(input), problems);
   return { fleet, problems: distinctProblems([...problems, ...checkAcrossVms(fleet), ...checkGroupOrder(fleet)]) };
 }

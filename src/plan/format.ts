@@ -1,4 +1,6 @@
+import { ValidationError } from "../base/errors.js";
 import { isPlainObject, type Json } from "../base/json.js";
+import { wrapText } from "../base/layout.js";
 import { type Colour, isTerminal, type Paint, painter } from "../base/paint.js";
 import { plural, printable } from "../base/text.js";
 import type { Change } from "../model/change.js";
@@ -9,6 +11,14 @@ export interface FormatOptions {
   /** By default, only if standard output is a terminal and `NO_COLOR` is not set. */
   color?: boolean;
 }
+
+/** Some operations have actions of their own. */
+type AnyStep = Omit<Step, "action"> & { action: string };
+
+type Printable = Pick<Plan, "blocked" | "warnings" | "leftOut"> & { steps: readonly AnyStep[] };
+
+/** Lines that stand together. */
+export type Section = string[];
 
 const LOOKS: Record<Action, [sign: string, colour: Colour]> = {
   create: ["+", "green"],
@@ -31,7 +41,7 @@ function formatChange({ field, from, to }: Change): string {
 }
 
 /** Nested settings as `cloudInit.user ops`. A create already names its pools and its pin. */
-function formatSettings({ action, sets = {} }: Step): string {
+function formatSettings({ action, sets = {} }: AnyStep): string {
   const flatten = ([field, value]: [string, Json]): string[] => {
     if (isPlainObject(value)) return Object.entries(value).flatMap(([part, it]) => flatten([`${field}.${part}`, it]));
     const text = Array.isArray(value) ? value.join(", ") : String(value);
@@ -46,20 +56,17 @@ function formatSettings({ action, sets = {} }: Step): string {
 
 const INDENT = "    ";
 
-/** Breaks indented text at spaces. Nothing is cut, so a word that is too long overruns. */
-function wrapDetail(text: string, width: number): string[] {
-  const [first = "", ...words] = text.split(" ");
-  const lines = [INDENT + first];
-  for (const word of words) {
-    const longer = `${lines.at(-1)} ${word}`;
-    if (longer.length <= width) lines[lines.length - 1] = longer;
-    else lines.push(`${INDENT}  ${word}`);
-  }
-  return lines;
+interface Style {
+  paint: Paint;
+  width: number;
 }
 
-function formatStep(step: Step, paint: Paint, width: number): string[] {
-  const [sign, colour] = LOOKS[step.action];
+export function formatStep(
+  step: AnyStep,
+  { paint, width }: Style,
+  end: { outcome?: string; error?: string } = {},
+): string[] {
+  const [sign, colour] = Object.hasOwn(LOOKS, step.action) ? LOOKS[step.action as Action] : (["*", "cyan"] as const);
   const name = step.key === step.name ? step.name : `${step.name} (key ${step.key})`;
   const host =
     step.host === null ? "" : ` ${step.changes.some(({ field }) => field === "host") ? "to" : "on"} ${step.host}`;
@@ -69,11 +76,13 @@ function formatStep(step: Step, paint: Paint, width: number): string[] {
     step.action === "create"
       ? [step.changes.map(({ field, to }) => `${printable(field)} ${show(to)}`).join(" · ")]
       : step.changes.map(formatChange);
-  const why = step.reason === null ? [] : wrapDetail(`why: ${printable(step.reason)}`, width);
+  const detail = (text: string): string[] => wrapText(INDENT + text, width, `${INDENT}  `);
+  const headline = `${paint(colour, `${sign} ${printable(step.action).padEnd(7)}`)} ${paint("bold", printable(name))}`;
   return [
-    `${paint(colour, `${sign} ${step.action.padEnd(7)}`)} ${paint("bold", printable(name))}${printable(host)}${cost[step.downtime]}${loss}`,
-    ...[...details, formatSettings(step)].filter(Boolean).flatMap((line) => wrapDetail(line, width)),
-    ...why.map((line) => paint("dim", line)),
+    ...wrapText(`${headline}${printable(host)}${cost[step.downtime]}${loss}${end.outcome ?? ""}`, width, "  "),
+    ...[...details, formatSettings(step)].filter(Boolean).flatMap(detail),
+    ...(step.reason === null ? [] : detail(`why: ${printable(step.reason)}`).map((line) => paint("dim", line))),
+    ...(end.error?.split("\n") ?? []).flatMap((line) => detail(printable(line))).map((line) => paint("red", line)),
   ];
 }
 
@@ -100,13 +109,14 @@ function formatRollout({ group, size, floor, window, batches, surge }: PlannedRo
   return `${group === null ? "VMs outside groups" : `Group ${printable(group)}`}: ${facts.filter(Boolean).join("; ")}`;
 }
 
-function summarize({ steps, blocked }: Plan, paint: Paint): string {
+export function summarizeSteps({ steps, blocked }: Printable, paint: Paint): string {
   if (steps.length === 0 && blocked.length === 0) return "No changes.";
-  const count = (test: (step: Step) => boolean): number => steps.filter(test).length;
+  const count = (test: (step: AnyStep) => boolean): number => steps.filter(test).length;
   const [restarts, losses] = [count(({ downtime }) => downtime === "restart"), count(({ loses }) => loses.length > 0)];
   const facts = [
-    ...Object.keys(LOOKS).map(
-      (action) => count((step) => step.action === action) && `${count((step) => step.action === action)} to ${action}`,
+    ...[...new Set([...Object.keys(LOOKS), ...steps.map(({ action }) => action)])].map(
+      (action) =>
+        count((step) => step.action === action) && `${count((step) => step.action === action)} to ${printable(action)}`,
     ),
     restarts && paint("yellow", plural(restarts, "restart")),
     losses && paint("red", `${losses} with data loss`),
@@ -115,27 +125,67 @@ function summarize({ steps, blocked }: Plan, paint: Paint): string {
   return `Plan: ${facts.filter(Boolean).join(", ")}.`;
 }
 
-/** How to print a plan. */
+/** How to print a plan or a result. */
 export interface PlanFormatOptions extends FormatOptions {
-  /** Where a step's details wrap. By default at the terminal's width, and nowhere if standard output is not one. */
+  /** Where lines wrap. By default at the terminal's width, and nowhere if standard output is not one. */
   width?: number;
+  /** For a pull request: the summary in bold, and the rest in a code block, where no name or value counts as markup. */
+  markdown?: boolean;
 }
 
-/** A plan as text for people. Names and values cannot drive the terminal. */
-export function formatPlan(plan: Plan, options: PlanFormatOptions = {}): string {
-  const { width = (isTerminal(process.stdout) && process.stdout.columns) || Number.POSITIVE_INFINITY } = options;
-  const paint = painter(options.color);
-  const sections = [
-    plan.steps.flatMap((step) => formatStep(step, paint, width)),
-    plan.rollouts.map(formatRollout),
-    plan.blocked.map(
+export function styleOf({ color, width, markdown }: PlanFormatOptions): Style {
+  const columns = !markdown && isTerminal(process.stdout) && process.stdout.columns;
+  return { paint: painter(markdown ? false : color), width: width ?? (columns || Number.POSITIVE_INFINITY) };
+}
+
+export function assertPrintable(value: Printable, call: string): void {
+  if ([value?.steps, value?.blocked, value?.warnings].every(Array.isArray)) return;
+  const message = "Expected a plan or a result. Is an await missing?";
+  throw new ValidationError(`The call to ${call}`, [{ path: "", message }]);
+}
+
+export function formatNotes({ blocked, warnings, leftOut = [] }: Printable, paint: Paint): Section[] {
+  return [
+    blocked.map(
       ({ key, reason }) => `${paint("red", "? blocked")} ${paint("bold", printable(key))}: ${printable(reason)}`,
     ),
-    plan.warnings.map((warning) => `${paint("yellow", "Warning:")} ${printable(warning)}`),
-    [summarize(plan, paint)],
+    leftOut.length > 0 ? [`Left out, and not known to be as declared: ${printable(leftOut.join(", "))}`] : [],
+    warnings.map((warning) => `${paint("yellow", "Warning:")} ${printable(warning)}`),
   ];
-  return sections
-    .filter(({ length }) => length > 0)
-    .map((lines) => lines.join("\n"))
-    .join("\n\n");
+}
+
+/** Joins the sections and their summary. Lines that are too long wrap. */
+export function layOut(sections: readonly Section[], summary: string, options: PlanFormatOptions): string {
+  const { width } = styleOf(options);
+  const fit = (lines: Section): string => lines.flatMap((line) => wrapText(line, width, "  ")).join("\n");
+  const blocks = sections.filter(({ length }) => length > 0).map(fit);
+  if (!options.markdown) return [...blocks, fit([summary])].join("\n\n");
+  const body = blocks.join("\n\n");
+  const fence = "`".repeat((body.match(/`+/g) ?? []).reduce((most, { length }) => Math.max(most, length + 1), 3));
+  const heading = `**${summary.replace(/[^\w ,.:]|_/g, "")}**`;
+  return body === "" ? heading : `${heading}\n\n${fence}diff\n${body}\n${fence}`;
+}
+
+/**
+ * A plan as text for people. Names and values cannot drive the terminal.
+ *
+ * @example
+ * ```ts
+ * import { type Cluster, type Fleet, formatPlan } from "drover";
+ * declare const cluster: Cluster, fleet: Fleet;
+ *
+ * console.log(formatPlan(await cluster.plan(fleet)));
+ * ```
+ */
+export function formatPlan(plan: Plan, options: PlanFormatOptions = {}): string {
+  assertPrintable(plan, "formatPlan");
+  const style = styleOf(options);
+  // The result of a dry run has no rollouts.
+  const { steps, rollouts = [] } = plan;
+  const sections = [
+    steps.flatMap((step) => formatStep(step, style)),
+    rollouts.map(formatRollout),
+    ...formatNotes(plan, style.paint),
+  ];
+  return layOut(sections, summarizeSteps(plan, style.paint), options);
 }

@@ -1,7 +1,7 @@
+import { bar, clip, displayWidth } from "../base/layout.js";
 import type { Paint } from "../base/paint.js";
 import { printable } from "../base/text.js";
 import type { ClusterEvents } from "../cluster/events.js";
-import { bar, clip } from "./layout.js";
 
 type RolloutEvent = ClusterEvents["rollout"];
 type Transfer = ClusterEvents["progress"];
@@ -49,9 +49,9 @@ export class Board {
   render(width: number, paint: Paint): string[] {
     const line = (label: string, share: number, counts: string, isTight: boolean, tail: string): string => {
       const name = clip(label, Math.max(3, Math.floor(width / 4)));
-      const cells = Math.max(SHORTEST_BAR, Math.min(LONGEST_BAR, width - name.length - counts.length - 2));
-      const shown = clip(counts, width - name.length - cells - 2);
-      const room = width - name.length - cells - shown.length - 4;
+      const cells = Math.max(SHORTEST_BAR, Math.min(LONGEST_BAR, width - displayWidth(name) - counts.length - 2));
+      const shown = clip(counts, width - displayWidth(name) - cells - 2);
+      const room = width - displayWidth(name) - cells - shown.length - 4;
       const rest = tail && room > 3 ? `  ${paint("dim", clip(tail, room))}` : "";
       return `${paint("bold", name)} ${paint("cyan", bar(share, cells))} ${isTight ? paint("yellow", shown) : shown}${rest}`;
     };

@@ -1,9 +1,9 @@
+import { bar, clip, widthOf, wrap } from "../base/layout.js";
 import { type Paint, painter } from "../base/paint.js";
 import { plural, printable } from "../base/text.js";
 import type { Host, Vm } from "../model/vm.js";
 import type { FormatOptions } from "../plan/format.js";
 import { appendTo } from "../plan/world.js";
-import { bar, clip, widthOf, wrap } from "./layout.js";
 
 /** The options of `formatCluster`. */
 export interface ClusterPictureOptions extends FormatOptions {

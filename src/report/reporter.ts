@@ -1,11 +1,12 @@
-import { type Colour, isTerminal, painter, wantsColour } from "../base/paint.js";
+import { widthOf } from "../base/layout.js";
+import { isTerminal, painter, wantsColour } from "../base/paint.js";
 import { printable } from "../base/text.js";
 import type { Cluster } from "../cluster/cluster.js";
-import type { Outcome, StepResult } from "../cluster/result.js";
+import type { StepResult } from "../cluster/result.js";
 import type { FormatOptions } from "../plan/format.js";
 import type { Step } from "../plan/plan.js";
 import { Board, groupLabel, percentOf } from "./board.js";
-import { widthOf } from "./layout.js";
+import { OUTCOME_COLOURS } from "./result.js";
 
 /** The options of `reportProgress`. */
 export interface ReporterOptions extends FormatOptions {
@@ -13,13 +14,6 @@ export interface ReporterOptions extends FormatOptions {
   stream?: { write(text: string): unknown; isTTY?: boolean; columns?: number; rows?: number };
 }
 
-const OUTCOME_COLOURS: Record<Outcome, Colour> = {
-  done: "green",
-  failed: "red",
-  reverted: "yellow",
-  skipped: "dim",
-  unknown: "red",
-};
 const PLAIN_PERCENT_STEP = 25;
 
 // With wrapping off, a line of wide characters cannot take two rows and spoil the count of rows to erase.

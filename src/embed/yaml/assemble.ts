@@ -2,19 +2,20 @@ import type { Problem } from "../../base/errors.js";
 import { expandFleet } from "../../model/expand.js";
 import type { Fleet } from "../../model/fleet.js";
 import { fleetSchema, vmSchema } from "../../model/fleet-schema.js";
+import { noteOrigin } from "../../model/origin.js";
 import type { MergedDocument } from "./bases.js";
 import { coerce } from "./coerce.js";
-import { describePosition, type FileProblem, FleetFileError, refuse } from "./faults.js";
+import { describePosition, type FilePosition, type FileProblem, FleetFileError, refuse } from "./faults.js";
+import { kindOf } from "./kinds.js";
 import { locate } from "./locate.js";
 
-/** A fleet or a VM in Drover's own format, and the document that it came from. */
+/** A fleet, a group or a VM in Drover's own format, and the document that it came from. */
 export interface Part {
   value: Record<string, unknown>;
   source: MergedDocument;
 }
 
-export const isFleet = ({ value }: Part): boolean =>
-  ["vms", "groups", "defaults", "rollout"].some((field) => field in value);
+export const isFleet = ({ value }: Part): boolean => kindOf(value) === "fleet";
 
 const looksLikeVm = ({ value }: Part): boolean =>
   Object.keys(value).some((field) => field !== "name" && Object.hasOwn(vmSchema._zod.def.shape, field));
@@ -26,39 +27,52 @@ function findFleet(parts: Part[], first: Part, name: string | undefined): Part |
   }
   if (fleet || name !== undefined) return fleet;
   // With `group:` for `groups:`, a lone document is still meant as a fleet.
-  if (parts.length === 1 && !looksLikeVm(first)) return first;
-  return refuse(first.source, "These files describe VMs and no fleet. Name one: loadFleet(paths, { name }).");
+  if (parts.length === 1 && kindOf(first.value) === "vm" && !looksLikeVm(first)) return first;
+  return refuse(
+    first.source,
+    "These files describe VMs or groups, and no fleet. Name one: loadFleet(paths, { name }).",
+  );
 }
 
-/** Joins one fleet document, if there is one, and the VM documents into a valid fleet. */
-export function assemble(parts: [Part, ...Part[]], name: string | undefined): Fleet {
+/** Joins one fleet document, if there is one, and the documents of VMs and groups into a valid fleet. */
+export function assemble(parts: [Part, ...Part[]], name: string | undefined, warnings: string[]): Fleet {
   const head = findFleet(parts, parts[0], name);
-  const singles = parts.filter((part) => part !== head);
-  const listed = head?.value.vms ?? [];
-  const given = { ...head?.value, ...(name !== undefined && { name }) };
-  const whole =
-    singles.length > 0 && Array.isArray(listed)
-      ? { ...given, vms: [...listed, ...singles.map(({ value }) => value)] }
-      : given;
+  const whole: Record<string, unknown> = { ...head?.value, ...(name !== undefined && { name }) };
+  /** By their path in the fleet, such as `vms[3]`. */
+  const singles = new Map<string, Part>();
+  for (const [field, kind] of [
+    ["vms", "vm"],
+    ["groups", "group"],
+  ] as const) {
+    const own = parts.filter((part) => part !== head && kindOf(part.value) === kind);
+    const listed = whole[field] ?? [];
+    if (own.length === 0 || !Array.isArray(listed)) continue;
+    whole[field] = [...listed, ...own.map(({ value }) => value)];
+    for (const [index, part] of own.entries()) singles.set(`${field}[${listed.length + index}]`, part);
+  }
 
+  const find = (inFleet: string): FilePosition & { path: string } => {
+    const [, entry = "", rest = ""] = /^(\w+\[\d+\])\.?(.*)$/s.exec(inFleet) ?? [];
+    const single = singles.get(entry);
+    const [part, path] = single ? [single, rest] : [head, inFleet];
+    const isOption = !part || (!single && path === "name" && name !== undefined);
+    return { ...(isOption ? { file: "", line: 0 } : locate(part.source, path)), path };
+  };
   const problems: Problem[] = [];
   const fleet = coerce(fleetSchema, whole, "", problems) as Fleet;
   const all = [...problems, ...expandFleet(fleet).problems];
-  if (all.length === 0) return fleet;
+  if (all.length === 0) {
+    noteOrigin(fleet, { locate: (path) => describePosition(find(path)), warnings });
+    return fleet;
+  }
 
-  const singleAt = (index: unknown): Part | undefined =>
-    singles[Number(index) - (Array.isArray(listed) ? listed.length : 0)];
-  const toFileProblem = (problem: Problem): FileProblem => {
-    const [, index, rest = ""] = /^vms\[(\d+)\]\.?(.*)$/s.exec(problem.path) ?? [];
-    const single = singleAt(index);
-    const [part, path] = single ? [single, rest] : [head, problem.path];
-    const message = problem.message.replace(/vms\[(\d+)\]/g, (text, other) => {
-      const source = singleAt(other)?.source;
-      return source ? describePosition(source) : text;
-    });
-    const isOption = !part || (!single && path === "name" && name !== undefined);
-    return { ...(isOption ? { file: "", line: 0 } : locate(part.source, path)), path, message };
-  };
+  const toFileProblem = ({ path, message }: Problem): FileProblem => ({
+    ...find(path),
+    message: message.replace(/\w+\[\d+\]/g, (entry) => {
+      const source = singles.get(entry)?.source;
+      return source ? describePosition(source) : entry;
+    }),
+  });
   throw new FleetFileError(distinct(all.map(toFileProblem)));
 }
 

@@ -1,8 +1,10 @@
 import { dirname, isAbsolute, join } from "node:path";
 import { messageOf } from "../../base/errors.js";
+import { isPlainObject } from "../../base/json.js";
 import { merge } from "../../base/merge.js";
 import { type FilePosition, FleetFileError, refuse } from "./faults.js";
 import { identify, readText } from "./files.js";
+import { holdsVmSettings, kindOf, NESTED, withoutFileFields } from "./kinds.js";
 import { parseDocuments, type SourceDocument } from "./parse.js";
 import { positionOf } from "./values.js";
 
@@ -13,6 +15,12 @@ export interface MergedDocument extends FilePosition {
   layers: SourceDocument[];
 }
 
+type Layered = Pick<MergedDocument, "value" | "layers">;
+type Mount = NonNullable<SourceDocument["mount"]>;
+
+const mounted = (layers: SourceDocument[], ...mount: Mount): SourceDocument[] =>
+  layers.map((layer) => ({ ...layer, mount: [...mount, ...(layer.mount ?? [])] }));
+
 export type BaseFinder = (document: Record<string, unknown>, position: FilePosition) => unknown;
 
 const LONGEST_CHAIN = 32;
@@ -21,12 +29,15 @@ const MOST_MERGED_VALUES = 5_000_000;
 /** Reads each file once, and merges documents over their base files. */
 export class Library {
   readonly #findBases: BaseFinder;
+  readonly #isOwnFormat: boolean;
   readonly #files = new Map<string, Promise<SourceDocument[]>>();
   readonly #bases = new Map<string, MergedDocument>();
   readonly #names = new Map<string, Promise<string>>();
   #mergedValues = 0;
 
-  constructor(findBases: BaseFinder) {
+  /** Only in Drover's own format is it known what a document holds inside it. */
+  constructor(findBases: BaseFinder, isOwnFormat: boolean) {
+    this.#isOwnFormat = isOwnFormat;
     this.#findBases = findBases;
   }
 
@@ -43,6 +54,10 @@ export class Library {
     return documents;
   }
 
+  async hasRead(file: string): Promise<boolean> {
+    return this.#files.has(await this.identify(file));
+  }
+
   /** Whether any document merged so far has `file` as a base. */
   async isBase(file: string): Promise<boolean> {
     return this.#bases.has(await this.identify(file));
@@ -50,21 +65,55 @@ export class Library {
 
   /** `chain` lists the files that led here, to catch a cycle. */
   async merged(document: SourceDocument, chain: string[] = []): Promise<MergedDocument> {
-    const { file, line, value } = document;
-    const position = positionOf(value, "base") ?? { file, line };
-    const bases: MergedDocument[] = [];
+    const { file, line } = document;
+    const kind = this.#isOwnFormat ? kindOf(document.value) : undefined;
+    const { value, layers } = await this.#over(document, kind, chain);
+    return { file, line, value, layers: [...new Set([document, ...layers])] };
+  }
+
+  /** Merges a document, or something inside one, over its base files. `layers` are those files. */
+  async #over(document: SourceDocument, kind: string | undefined, chain: string[]): Promise<Layered> {
+    const { file, line } = document;
+    const own = await this.#withNested(document, kind, chain);
+    const position = positionOf(document.value, "base") ?? { file, line };
+    const bases: Layered[] = [];
     for (const path of await this.#basePaths(document, position)) {
-      bases.push(await this.#base(isAbsolute(path) ? path : join(dirname(file), path), [...chain, file], position));
+      const base = await this.#base(isAbsolute(path) ? path : join(dirname(file), path), [...chain, file], position);
+      // So one base file serves single VMs and groups alike.
+      const isOfMembers = kind === "group" && holdsVmSettings(base.value);
+      bases.push(
+        isOfMembers ? { value: { vm: withoutFileFields(base.value) }, layers: mounted(base.layers, "vm") } : base,
+      );
     }
-    if (bases.length === 0) return { file, line, value, layers: [document] };
+    if (bases.length === 0) return own;
 
     for (const { layers } of bases) for (const { size } of layers) this.#mergedValues += size;
     if (this.#mergedValues > MOST_MERGED_VALUES) {
       refuse(position, `With its base files merged in, the fleet passes the limit of ${MOST_MERGED_VALUES} values.`);
     }
-    const merged = [...bases, document].reduce<unknown>((sum, layer) => merge(sum, layer.value), undefined);
-    const layers = new Set([document, ...bases.reverse().flatMap((base) => base.layers)]);
-    return { file, line, value: merged as Record<string, unknown>, layers: [...layers] };
+    const merged = [...bases, own].reduce<unknown>((sum, layer) => merge(sum, layer.value), undefined);
+    return { value: merged as Layered["value"], layers: [own, ...bases.reverse()].flatMap(({ layers }) => layers) };
+  }
+
+  /** The document with the base files of its groups and VMs merged in. */
+  async #withNested(document: SourceDocument, kind: string | undefined, chain: string[]): Promise<Layered> {
+    const value = { ...document.value };
+    const layers: SourceDocument[] = [];
+    for (const [field, innerKind] of Object.entries(NESTED[kind ?? ""] ?? {})) {
+      const open = async (item: unknown, ...mount: Mount): Promise<unknown> => {
+        if (!isPlainObject(item)) return item;
+        const inner = await this.#over({ ...document, value: item }, innerKind, chain);
+        for (const layer of mounted(inner.layers, ...mount)) layers.push(layer);
+        return "base" in item ? withoutFileFields(inner.value) : inner.value;
+      };
+      const given = value[field];
+      if (Array.isArray(given)) {
+        const items: unknown[] = [];
+        for (const item of given) items.push(await open(item, field, { name: Object(item).name }));
+        value[field] = items;
+      } else if (field in value) value[field] = await open(given, field);
+    }
+    return { value, layers };
   }
 
   async #basePaths({ value, file, line }: SourceDocument, position: FilePosition): Promise<string[]> {

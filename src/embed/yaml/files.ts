@@ -1,10 +1,12 @@
 import { readdir, readFile, realpath, stat } from "node:fs/promises";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { decodeText } from "../../base/decode.js";
 import { messageOf } from "../../base/errors.js";
 import { refuse } from "./faults.js";
 
 const LARGEST_FILE_MIB = 8;
+const DEEPEST_SUBFOLDER = 3;
+const FLEET_FILE = /^[^.].*\.(ya?ml|json)$/i;
 
 function unreadable(file: string): (error: NodeJS.ErrnoException) => never {
   return (error) =>
@@ -20,9 +22,24 @@ export const identify = (file: string): Promise<string> => realpath(file).catch(
 /** `path` itself, or the YAML and JSON files directly inside it if it is a folder. */
 export async function listFiles(path: string): Promise<string[]> {
   if (!(await stat(path).catch(unreadable(path))).isDirectory()) return [path];
-  const names = (await readdir(path).catch(unreadable(path))).filter((name) => /^[^.].*\.(ya?ml|json)$/i.test(name));
-  if (names.length === 0) refuse({ file: path, line: 0 }, "This folder holds no .yaml, .yml or .json file.");
-  return names.sort().map((name) => join(path, name));
+  const names = (await readdir(path).catch(unreadable(path))).filter((name) => FLEET_FILE.test(name));
+  if (names.length > 0) return names.sort().map((name) => join(path, name));
+  const [below] = await filesInSubfolders(path);
+  const hint = below ? ` Subfolders are not read, so name ${dirname(below)} itself.` : "";
+  return refuse({ file: path, line: 0 }, `This folder holds no .yaml, .yml or .json file.${hint}`);
+}
+
+/** The YAML and JSON files that `listFiles` passes over. */
+export async function filesInSubfolders(path: string, depth = 0): Promise<string[]> {
+  const entries = await readdir(path, { withFileTypes: true }).catch(() => []);
+  const found: string[] = [];
+  for (const entry of entries.sort((a, b) => (a.name < b.name ? -1 : 1))) {
+    const inner = join(path, entry.name);
+    if (entry.isFile() && depth > 0 && FLEET_FILE.test(entry.name)) found.push(inner);
+    if (!entry.isDirectory() || depth === DEEPEST_SUBFOLDER || /^(\.|node_modules$)/.test(entry.name)) continue;
+    for (const file of await filesInSubfolders(inner, depth + 1)) found.push(file);
+  }
+  return found;
 }
 
 /** A file's text with `\n` for every line end, whichever way an editor saved it. */

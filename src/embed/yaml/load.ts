@@ -3,11 +3,13 @@ import * as z from "zod/mini";
 import { messageOf } from "../../base/errors.js";
 import { isPlainObject } from "../../base/json.js";
 import { callback, fields, parse } from "../../base/schema.js";
+import { listed, printable } from "../../base/text.js";
 import type { Fleet, VmSpec } from "../../model/fleet.js";
 import { assemble, distinct, isFleet, type Part } from "./assemble.js";
 import { type BaseFinder, Library, type MergedDocument } from "./bases.js";
 import { collecting, type FilePosition, type FileProblem, FleetFileError, refuse } from "./faults.js";
-import { listFiles } from "./files.js";
+import { filesInSubfolders, listFiles } from "./files.js";
+import { withoutFileFields } from "./kinds.js";
 
 type Awaitable<T> = T | Promise<T>;
 
@@ -19,6 +21,8 @@ export interface LoadFleetOptions<Document = Record<string, unknown>> {
   base?: (document: Document, position: FilePosition) => Awaitable<string | readonly string[] | null | undefined>;
   /** Turns a document, merged over its bases, into VMs or a fleet. `undefined` leaves the document out. */
   map?: (document: Document, position: FilePosition) => Awaitable<VmSpec | VmSpec[] | Fleet | null | undefined>;
+  /** Told of files in subfolders that are not read. A plan of the loaded fleet has the same warnings. */
+  onWarning?: (message: string) => void;
 }
 
 type Mapper = (document: Record<string, unknown>, position: FilePosition) => unknown;
@@ -29,12 +33,9 @@ const callSchema = z.object({
     name: z.optional(z.string()),
     base: z.optional(callback<BaseFinder>()),
     map: z.optional(callback<Mapper>()),
+    onWarning: z.optional(callback<(message: string) => void>()),
   }),
 });
-
-/** Editors read `$schema`, and fields that start with `x-` hold anchors. */
-const ownFormat: Mapper = (document) =>
-  Object.fromEntries(Object.entries(document).filter(([field]) => !/^(base$|\$schema$|x-)/.test(field)));
 
 async function toParts(source: MergedDocument, map: Mapper): Promise<Part[]> {
   let mapped: unknown;
@@ -67,9 +68,26 @@ async function readAll(paths: string[], library: Library, problems: FileProblem[
   return documents;
 }
 
+/** A VM whose file is not read looks as if it had left the fleet. */
+async function warnOfUnread(paths: string[], library: Library): Promise<string[]> {
+  const unread = new Set<string>();
+  for (const path of paths) {
+    for (const file of await filesInSubfolders(path)) if (!(await library.hasRead(file))) unread.add(file);
+  }
+  const advice = "If they belong to the fleet, name their folder too.";
+  return unread.size === 0 ? [] : [printable(`Files in subfolders are not read: ${listed([...unread])}. ${advice}`)];
+}
+
 /**
- * Reads a fleet from YAML or JSON: one file, or files, folders and `---` documents with a VM each. It rejects with a
+ * Reads a fleet from YAML or JSON: one file, or files, folders and `---` documents with a VM or group each. It rejects with a
  * {@link FleetFileError} that gives the file, line and path of each fault.
+ *
+ * @example
+ * ```ts
+ * import { loadFleet } from "drover/yaml";
+ *
+ * const fleet = await loadFleet("vms", { name: "homelab" });
+ * ```
  */
 export async function loadFleet<Document = Record<string, unknown>>(
   paths: string | URL | readonly (string | URL)[],
@@ -77,8 +95,8 @@ export async function loadFleet<Document = Record<string, unknown>>(
 ): Promise<Fleet> {
   const given = [paths].flat().map((path) => (path instanceof URL ? fileURLToPath(path) : path));
   const call = parse(callSchema, { paths: given, options }, "The call to loadFleet");
-  const { name, base = (document) => document.base, map = ownFormat } = call.options;
-  const library = new Library(base);
+  const { name, base = (document) => document.base, map = withoutFileFields } = call.options;
+  const library = new Library(base, !call.options.base && !call.options.map);
   const problems: FileProblem[] = [];
   const parts: Part[] = [];
 
@@ -91,7 +109,9 @@ export async function loadFleet<Document = Record<string, unknown>>(
   }
   if (problems.length > 0) throw new FleetFileError(distinct(problems));
   const [first, ...rest] = parts;
-  if (first) return assemble([first, ...rest], name);
+  const warnings = await warnOfUnread(call.paths, library);
+  for (const warning of warnings) call.options.onWarning?.(warning);
+  if (first) return assemble([first, ...rest], name, warnings);
   // Applying an empty fleet would delete every VM.
   return refuse({ file: call.paths.join(", "), line: 0 }, "There is no fleet or VM here. For none, write `vms: []`.");
 }

@@ -16,10 +16,17 @@ const nameOf = (item: unknown): unknown => (isPlainObject(item) ? item.name : un
 function follow(layer: SourceDocument, merged: unknown, path: Key[]): { depth: number; position: FilePosition } {
   let position: FilePosition = { file: layer.file, line: layer.line };
   let [here, there]: unknown[] = [layer.value, merged];
+  const { mount = [] } = layer;
+  if (path.length <= mount.length && mount.length > 0) return { depth: 0, position };
   for (const [depth, step] of path.entries()) {
     there = child(there, step);
     // A named entry may have another index in the layer than it has after merging.
     const name = nameOf(there);
+    const toMount = mount[depth];
+    if (toMount !== undefined) {
+      if (typeof toMount === "string" ? toMount === step : toMount.name === name) continue;
+      return { depth: 0, position };
+    }
     const key =
       Array.isArray(here) && name !== undefined && nameOf(child(here, step)) !== name
         ? here.findIndex((item) => nameOf(item) === name)

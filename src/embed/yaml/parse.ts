@@ -1,16 +1,19 @@
 import { Composer, CST, type Document, Lexer, LineCounter, Parser, type YAMLError } from "yaml";
 import { isPlainObject } from "../../base/json.js";
 import { type FilePosition, FleetFileError, refuse } from "./faults.js";
-import { createReader, positionOf } from "./values.js";
+import { createReader, MOST_VALUES, positionOf } from "./values.js";
 
 /** One YAML document, or one entry of a document that is a list. */
 export interface SourceDocument extends FilePosition {
   value: Record<string, unknown>;
   /** How many values it holds, with aliases expanded. */
   size: number;
+  /** For a base file of something inside a document: the fields and names that lead there. */
+  mount?: readonly (string | { name: unknown })[];
 }
 
 const DEEPEST_NESTING = 64;
+const MOST_TOKENS = 5_000_000;
 const STRING_OR_COMMENT = /"(?:[^"\\\n]|\\.)*"?|\/\/.*|\/\*[\s\S]*?(?:\*\/|$)/g;
 
 const ADVICE: Partial<Record<YAMLError["code"], string>> = {
@@ -29,6 +32,23 @@ const PASTED: [RegExp, string][] = [
 /** Blanks the comments that editors allow in JSON, and keeps every offset. */
 const withoutComments = (text: string): string =>
   text.replace(STRING_OR_COMMENT, (match) => (match.startsWith('"') ? match : match.replace(/[^\n]/g, " ")));
+
+/** The parser keeps some hundred bytes for each token, so a file past the limits must be refused before it is parsed. */
+function assertNotTooMany(text: string, file: string): void {
+  let [tokens, values, entries, line] = [0, 0, 0, 1];
+  for (const lexeme of text.length > MOST_VALUES ? new Lexer().lex(text) : []) {
+    const type = CST.tokenType(lexeme);
+    if (type === "newline") line++;
+    else if (type === "seq-item-ind" || type === "comma" || type === "explicit-key-ind" || type === "map-value-ind")
+      entries++;
+    else if (type === "alias" || type?.endsWith("scalar") || type?.endsWith("-start")) values++;
+    if (values > MOST_VALUES || entries > MOST_VALUES) {
+      refuse({ file, line }, `The file passes the limit of ${MOST_VALUES} values here. Split it, or use groups.`);
+    }
+    if (++tokens > MOST_TOKENS)
+      refuse({ file, line }, `The file passes the limit of ${MOST_TOKENS} tokens here. Split it.`);
+  }
+}
 
 // The parser is fed by hand so that runaway nesting stops it at once.
 function* tokensOf(text: string, lines: LineCounter, at: (offset: number) => FilePosition): Generator<CST.Token> {
@@ -60,6 +80,7 @@ function assertWellFormed(document: Document.Parsed, at: (offset: number) => Fil
 /** The documents of a YAML or JSON file, less the empty ones. */
 export function parseDocuments(source: string, file: string): SourceDocument[] {
   const text = /\.jsonc?$/i.test(file) ? withoutComments(source) : source;
+  assertNotTooMany(text, file);
   const lines = new LineCounter();
   const at = (offset: number): FilePosition => ({ file, line: lines.linePos(offset).line });
   const composer = new Composer({ schema: "core", resolveKnownTags: false, merge: false, uniqueKeys: false });

@@ -9,7 +9,7 @@ interface Reading {
   size: number;
 }
 
-const MOST_VALUES = 1_000_000;
+export const MOST_VALUES = 1_000_000;
 const CHARACTERS_PER_VALUE = 64;
 const DEEPEST_VALUE = 64;
 

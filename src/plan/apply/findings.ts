@@ -14,7 +14,9 @@ export class Findings {
   private readonly problems: Problem[] = [];
   private readonly codes = new Set<ErrorCode>();
 
-  constructor(private readonly fleet: DesiredFleet) {}
+  constructor(private readonly fleet: DesiredFleet) {
+    for (const warning of fleet.warnings) this.warnings.add(warning);
+  }
 
   add(problem: Problem, code: ErrorCode = "invalid-input"): void {
     this.problems.push(problem);
@@ -39,6 +41,11 @@ export class Findings {
     if (this.problems.length === 0) return;
     const [only, other] = this.codes;
     const subject = `The fleet ${JSON.stringify(this.fleet.name)}`;
-    throw new ValidationError(subject, distinctProblems(this.problems), other ? "invalid-input" : only);
+    throw new ValidationError(
+      subject,
+      distinctProblems(this.problems),
+      other ? "invalid-input" : only,
+      this.fleet.describePath,
+    );
   }
 }
