@@ -63,7 +63,7 @@ export interface Cluster extends AsyncDisposable {
   drain(hosts: string | readonly string[], options?: DrainOptions): Promise<DrainResult>;
   /** Repairs broken placement rules and evens the load. */
   rebalance(options?: ClusterRebalanceOptions): Promise<RebalanceResult>;
-  /** Host by host: drains it, calls `work`, waits for it, starts what was stopped, and lifts the cordon. */
+  /** Checks every host. Then, one or a wave at a time: drains it, calls `work`, waits for it, and puts it back. */
   maintain(hosts: readonly string[], work: MaintainHost, options: MaintainOptions): Promise<MaintainResult>;
   /** Whether the cluster could lose any one host, or what `tolerate` names, and fail its VMs over within their floors. */
   resilience(options?: ClusterResilienceOptions): Promise<Resilience>;

@@ -1,7 +1,8 @@
 import { bar, clip, widthOf, wrap } from "../base/layout.js";
 import { type Paint, painter } from "../base/paint.js";
-import { plural, printable } from "../base/text.js";
+import { listed, plural, printable } from "../base/text.js";
 import type { Host, Vm } from "../model/vm.js";
+import type { Resilience } from "../placement/types.js";
 import type { FormatOptions } from "../plan/format.js";
 import { appendTo } from "../plan/world.js";
 
@@ -9,6 +10,8 @@ import { appendTo } from "../plan/world.js";
 export interface ClusterPictureOptions extends FormatOptions {
   /** By default the terminal's, or 80. */
   width?: number;
+  /** What `cluster.resilience()` returned, to be shown below the hosts. */
+  resilience?: Resilience;
 }
 
 const INDENT = "  ";
@@ -35,6 +38,21 @@ function listVms(vms: readonly Vm[], others: number, width: number): string[] {
   return wrap(names, width - INDENT.length).map((line) => line.join("  "));
 }
 
+const LOSSES_SHOWN = 5;
+const VERDICT_COLOURS = { safe: "green", unsafe: "red", undecided: "yellow" } as const;
+
+function showResilience({ verdict, reason, scenarios }: Resilience, width: number, paint: Paint): string[] {
+  const fatal = scenarios.filter((scenario) => scenario.verdict !== "safe");
+  const notes = fatal.slice(0, LOSSES_SHOWN).map((it) => `Without ${listed(it.hosts)}, ${it.reason}.`);
+  if (fatal.length > LOSSES_SHOWN) notes.push(`${fatal.length - LOSSES_SHOWN} more are not safe.`);
+  if (fatal.length === 0 && reason !== null) notes.push(`${reason}.`);
+  const lost = [...new Set(scenarios.flatMap((scenario) => scenario.lost))];
+  if (lost.length > 0) notes.push(`Down until their host is back: ${listed(lost)}.`);
+  const lines = notes.flatMap((note) => wrap(printable(note).split(" "), width - INDENT.length));
+  const heading = `${paint("bold", "Resilience")}  ${paint(VERDICT_COLOURS[verdict], verdict)}`;
+  return [heading, ...lines.map((words) => INDENT + words.join(" "))];
+}
+
 /** A picture in text of what `cluster.hosts()` and `cluster.vms()` return: each host, its load and its VMs. */
 export function formatCluster(hosts: readonly Host[], vms: readonly Vm[], options: ClusterPictureOptions = {}): string {
   const { width = widthOf(process.stdout) } = options;
@@ -58,5 +76,6 @@ export function formatCluster(hosts: readonly Host[], vms: readonly Vm[], option
   const rest = [...unshown.values()].flat();
   if (rest.length > 0)
     blocks.push([paint("bold", "On other hosts"), ...listVms(rest, 0, width).map((line) => INDENT + line)]);
+  if (options.resilience) blocks.push(showResilience(options.resilience, width, paint));
   return blocks.flat().join("\n");
 }

@@ -3,7 +3,7 @@ import { parse } from "../../base/schema.js";
 import { plural, printable } from "../../base/text.js";
 import type { DesiredFleet } from "../../model/desired.js";
 import { pendingMove } from "../../model/pending.js";
-import { type DrainWork, guestsOn, mayRun, planDrain } from "../../plan/maintenance/drain.js";
+import { type DrainWork, guestsOn, type Itinerary, mayRun, planDrain } from "../../plan/maintenance/drain.js";
 import { isMarked } from "../../plan/standing.js";
 import { guestsOf, type World } from "../../plan/world.js";
 import { rehearse } from "../execute/run.js";
@@ -31,7 +31,11 @@ export function readHosts(hosts: unknown): string[] {
 }
 
 /** The fleets with a VM on the hosts, on its way there, or not yet wholly away. */
-async function fleetsOn(hosts: readonly string[], world: World, { runtime, signal }: Session): Promise<string[]> {
+export async function fleetsOn(
+  hosts: readonly string[],
+  world: World,
+  { runtime, signal }: Session,
+): Promise<string[]> {
   const isHere = (host: string | null | undefined): boolean => host != null && hosts.includes(host);
   const marked = guestsOf(world)
     .filter(isMarked)
@@ -57,7 +61,7 @@ function occupancy(hosts: readonly string[], world: World): Pick<DrainResult, "e
   return { empty: remaining.length === 0 && hosts.every((host) => up.has(host)), remaining };
 }
 
-function refusal(hosts: readonly string[], result: Result): ApplyError {
+export function refusal(hosts: readonly string[], result: Result): ApplyError {
   const { blocked } = result;
   const lines = blocked.slice(0, REFUSALS_SHOWN).map(({ key, reason }) => `\n  ${printable(`${key}: ${reason}`)}`);
   if (blocked.length > REFUSALS_SHOWN) lines.push(`\n  and ${blocked.length - REFUSALS_SHOWN} more`);
@@ -70,6 +74,7 @@ function refusal(hosts: readonly string[], result: Result): ApplyError {
 /** What a maintenance run adds to a drain. */
 export interface DrainRun {
   id: string;
+  itinerary: Itinerary;
   /** Called before the first write. */
   note(work: DrainWork): Promise<void>;
 }
@@ -91,7 +96,7 @@ export function drainHosts(
       assertAnswering("drain", hosts, world);
       return fleetsOn(hosts, world, session);
     },
-    plan: (roster) => planDrain(roster, { hosts, unmovable, relaxSpread, placement }),
+    plan: (roster) => planDrain(roster, { hosts, unmovable, relaxSpread, placement, itinerary: run?.itinerary }),
     describe: ({ verdicts }, world) => ({ verdicts, ...occupancy(hosts, world) }),
     async begin(session, work) {
       if (work.plan.blocked.length > 0) throw refusal(hosts, rehearse(session, work));

@@ -6,7 +6,7 @@ import { expandFleet } from "../../model/expand.js";
 import { planUnfinished } from "../../plan/maintenance/recover.js";
 import { Roster } from "../../plan/maintenance/roster.js";
 import type { HostWork } from "../../plan/maintenance/schedule.js";
-import type { World } from "../../plan/world.js";
+import type { Guest, World } from "../../plan/world.js";
 import { type Proposal, perform, rehearse } from "../execute/run.js";
 import { survey } from "../observe/world.js";
 import { assessMove } from "../operations/plan-fleet.js";
@@ -55,6 +55,13 @@ export interface HostOperation<Planned extends HostWork, Extra> extends Omit<Mov
   finish?(session: Session, result: Result & Extra): Promise<Result & Extra>;
 }
 
+export async function askMobility(session: Session, roster: Roster, guests: readonly Guest[]): Promise<void> {
+  const unasked = guests.filter((guest) => !roster.mobility.has(guest));
+  await mapLimited(unasked, READS_AT_ONCE, async (guest) =>
+    roster.mobility.set(guest, await assessMove(session, guest)),
+  );
+}
+
 /** Plans until the drivers have been asked about every VM that the plan moves. */
 async function planAssessed<Planned extends HostWork>(
   session: Session,
@@ -65,10 +72,7 @@ async function planAssessed<Planned extends HostWork>(
     const work = plan(roster);
     if (work.concerns.every((guest) => roster.mobility.has(guest))) return work;
     const guests = guess < MOST_GUESSES ? new Set(work.concerns) : roster.present.map(({ guest }) => guest);
-    const unasked = [...guests].filter((guest) => !roster.mobility.has(guest));
-    await mapLimited(unasked, READS_AT_ONCE, async (guest) =>
-      roster.mobility.set(guest, await assessMove(session, guest)),
-    );
+    await askMobility(session, roster, [...guests]);
   }
 }
 

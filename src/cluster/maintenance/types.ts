@@ -63,9 +63,11 @@ export interface RebalanceResult extends Result {
 export type MaintainHost = (host: string, context: HookContext) => unknown;
 
 /** The options of `cluster.maintain`. */
-export interface MaintainOptions extends Omit<DrainOptions, "dryRun"> {
+export interface MaintainOptions extends DrainOptions {
   /** Names this round of maintenance. A call with the same id skips the hosts that are done. */
   runId: string;
+  /** The most hosts that are out of service together, or `"auto"` for as many as the rest can stand in for. Default 1. */
+  atOnce?: number | "auto" | undefined;
   /** Your own test that a host is back, beyond its hypervisor answering. Only `true` passes. */
   ready?: ((host: string, context: HookContext) => boolean | Promise<boolean>) | undefined;
   /** How long to wait for a host to be back. Default 15m. */
@@ -78,6 +80,8 @@ export interface MaintainResult extends Result {
   done: string[];
   /** The hosts that an earlier call with this `runId` had finished. */
   skipped: string[];
+  /** The hosts that this call took out together, wave by wave, or in a dry run would. Drover always gives it. */
+  waves?: { hosts: string[] }[];
 }
 
 /** The options of `cluster.resilience`. */

@@ -92,10 +92,11 @@ class ApplyPlanner {
         host && (action === "create" || action === "migrate") ? [[key, host]] : [],
       ),
     );
+    const floors = [...this.rules].map(([{ name }, { floor = 0 }]) => [`${fleet.name}/${name ?? ""}`, floor] as const);
     const toPlace = restart ? spares.used : [...regular, ...spares.used];
     const { destinations, dropped, after } = assignHosts(toPlace, {
       world,
-      options: placement,
+      options: { ...placement, floors: Object.fromEntries(floors) },
       reviewedHosts,
       findings,
     });

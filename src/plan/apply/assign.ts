@@ -1,7 +1,10 @@
+import { listed } from "../../base/text.js";
 import type { Mobility, Resolution } from "../../drivers/driver.js";
 import { openLedger } from "../../placement/ledger.js";
 import { place } from "../../placement/place.js";
-import type { PlacementVm, PlaceOptions, Unplaced } from "../../placement/types.js";
+import { checkResilience, describeScenario } from "../../placement/resilience.js";
+import type { PlacementVm, PlaceOptions, Resilience, Unplaced } from "../../placement/types.js";
+import { describeResilience, resilienceOptions } from "../resilience.js";
 import { constraintsOf, largerOf, type PlatformSnapshot, resourcesOf, snapshotOf } from "../snapshot.js";
 import { describeSilence } from "../standing.js";
 import { rulesOf } from "../want.js";
@@ -94,12 +97,40 @@ class Assigner {
       const entry = candidate.have && snapshot.entries.get(candidate.have);
       if (entry) entries.set(candidate, Object.assign(entry, this.constraints(candidate)));
     }
+    const before = this.resilience();
     this.move(snapshot, entries);
     this.create(snapshot, fresh);
+    this.keepTolerance(before, candidates.filter(mayMove));
+  }
+
+  private resilience(): Resilience | undefined {
+    if (!this.given.options.tolerate || !this.snapshot) return undefined;
+    const { hosts, vms } = this.snapshot;
+    const placed = vms.filter(({ host }) => host != null);
+    return checkResilience({ hosts, vms: placed }, resilienceOptions(this.platform, this.given.options));
+  }
+
+  /** `place` has kept the new VMs within `tolerate`. This holds the VMs that grow or move to it as well. */
+  private keepTolerance(before: Resilience | undefined, changing: readonly Candidate[]): void {
+    const after = this.resilience();
+    if (!before || !after) return;
+    const { findings } = this.given;
+    const survived = new Set(
+      before.scenarios.flatMap(({ hosts, verdict }) => (verdict === "safe" ? hosts.join() : [])),
+    );
+    const broken = after.scenarios.find(({ hosts, verdict }) => verdict !== "safe" && survived.has(hosts.join()));
+    const [first] = changing;
+    if (broken && first) {
+      const names = listed(changing.map(({ vm }) => vm.name));
+      const message = `Changing ${names} would break tolerate: ${describeScenario(broken)}. Free some room, or add a host.`;
+      findings.refuse(first.vm, "", message, "no-capacity");
+    } else for (const warning of describeResilience(after)) findings.warnings.add(warning);
   }
 
   private constraints({ vm }: Candidate): Partial<PlacementVm> {
-    const constraints = constraintsOf(vm.fleet, vm.group?.name, rulesOf(vm));
+    const floor = this.given.options.floors?.[`${vm.fleet}/`];
+    const rules = constraintsOf(vm.fleet, vm.group?.name, { ...rulesOf(vm), floor: vm.group ? undefined : floor });
+    const constraints = { ...rules, stopped: vm.state === "stopped" };
     return this.answers(constraints.pin) ? constraints : { ...constraints, pin: undefined };
   }
 
@@ -230,7 +261,9 @@ class Assigner {
     const { hosts, vms } = this.snapshot;
     const byName = new Map([...entries].map(([candidate, entry]) => [entry.name, { candidate, entry }]));
     const snapshot = { hosts, vms: [...vms.filter(({ host, name }) => host != null || byName.has(name)), ...extra] };
-    const placement = place(snapshot, { ...this.given.options, after: this.result.after });
+    const { options } = this.given;
+    const { floors } = options.tolerate ? resilienceOptions(this.platform, options) : {};
+    const placement = place(snapshot, { ...options, floors, after: this.result.after });
     this.result.after = placement.after ?? this.result.after;
     placement.assignments.forEach(({ name, host }, index) => {
       const placed = byName.get(name);

@@ -65,7 +65,7 @@ function chooseHosts(
   const waiting = new Map<string, { casualty: Assessed; entry: PlacementVm }>();
   for (const casualty of request.casualties.filter(({ member }) => member.driver === platform.name)) {
     const { lost, home, takeover, staleOn } = casualty;
-    const reason = whyNotAnywhere(casualty, platform);
+    const reason = roster.isHandsOff(casualty.member) ? "It is hands off." : whyNotAnywhere(casualty, platform);
     if (reason !== undefined) choices.set(casualty, { reason });
     else if (home !== undefined) choices.set(casualty, { host: home });
     if (choices.has(casualty)) continue;
@@ -136,7 +136,7 @@ function finishingTask(member: Present): FailoverTask {
 export function planFailover(roster: Roster, request: FailoverRequest): FailoverWork {
   const warnings: string[] = [];
   const stranded: StrandedVm[] = [];
-  const tasks = request.unfinished.map(finishingTask);
+  const tasks = request.unfinished.filter((member) => !roster.isHandsOff(member)).map(finishingTask);
   for (const platform of roster.world.platforms.values()) {
     if (!request.casualties.some(({ member }) => member.driver === platform.name)) continue;
     for (const [casualty, choice] of chooseHosts(platform, roster, request, warnings)) {

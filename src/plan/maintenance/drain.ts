@@ -1,6 +1,8 @@
+import { openLedger } from "../../placement/ledger.js";
 import { planRebalance } from "../../placement/rebalance.js";
-import type { PlaceOptions, Rebalance } from "../../placement/types.js";
+import type { Move, PlacementVm, PlaceOptions, Rebalance } from "../../placement/types.js";
 import type { WorkNode } from "../graph.js";
+import { describeShortfall } from "../resilience.js";
 import { type PowerTask, stepFor } from "../work.js";
 import { appendTo, type Guest, guestsOf, type World } from "../world.js";
 import { type Board, boardOf, describeRefusals, type Leg, legsOf } from "./board.js";
@@ -27,8 +29,13 @@ export interface GuestVerdict {
   reason: string;
 }
 
+/** Hosts by uid, in an order in which the moves there are safe. */
+export type Itinerary = ReadonlyMap<string, string>;
+
 export interface DrainRequest {
   hosts: readonly string[];
+  /** The moves that an earlier plan chose. They are made if they are all still possible. */
+  itinerary?: Itinerary | undefined;
   unmovable: Unmovable;
   relaxSpread: boolean;
   placement: PlaceOptions;
@@ -38,6 +45,7 @@ export interface DrainWork extends HostWork {
   verdicts: GuestVerdict[];
   /** The members that run now and do not move. */
   staying: Present[];
+  itinerary: Itinerary;
 }
 
 /** A guest whose state cannot be read may well be running. */
@@ -47,6 +55,28 @@ export const guestsOn = (world: World, hosts: readonly string[]): Guest[] =>
   guestsOf(world).filter(
     ({ host, phase }) => host !== null && hosts.includes(host) && phase !== "retained" && phase !== "remnant",
   );
+
+function followItinerary(board: Board, { hosts, itinerary }: DrainRequest): Move[] {
+  if (!itinerary?.size) return [];
+  const ledger = openLedger(board, board.constraints);
+  const names = new Map([...board.members].map(([name, { uid }]) => [uid, name]));
+  const moves: Move[] = [];
+  for (const [uid, to] of itinerary) {
+    const name = names.get(uid) ?? "";
+    const guest = board.members.get(name)?.guest;
+    if (!guest?.host || !hosts.includes(guest.host)) continue;
+    const isOpen = !hosts.includes(to) && board.hosts.some((host) => host.name === to);
+    if (!isOpen || board.fixed.has(guest) || ledger.whyNot(name, to) !== undefined) return [];
+    ledger.record(name, to);
+    moves.push({ name, from: guest.host, to });
+  }
+  return moves;
+}
+
+function afterMoves(vms: readonly PlacementVm[], moves: readonly Move[]): PlacementVm[] {
+  const targets = new Map(moves.map(({ name, to }) => [name, to]));
+  return vms.map((vm) => (targets.has(vm.name) ? { ...vm, host: targets.get(vm.name) } : vm));
+}
 
 /** Gives way only as far as the running guests need: first stopped ones stay, and then spread is relaxed. */
 function evacuate(board: Board, request: DrainRequest, warnings: string[]): Rebalance {
@@ -101,8 +131,17 @@ export function planDrain(roster: Roster, request: DrainRequest): DrainWork {
   for (const platform of roster.world.platforms.values()) {
     if (!platform.hosts.some(({ name }) => hosts.includes(name))) continue;
     const board = boardOf(platform, roster, placement, true);
-    const { moves, why, stuck } = evacuate(board, request, warnings);
-    legs.push(...legsOf(board, roster, moves, why));
+    const chosen = followItinerary(board, request);
+    const { stuck, ...rest } = evacuate({ ...board, vms: afterMoves(board.vms, chosen) }, request, warnings);
+    const moves = [...chosen, ...rest.moves];
+    legs.push(...legsOf(board, roster, moves, [...chosen.map(({ from }) => `${from} is being drained`), ...rest.why]));
+    const inService = {
+      hosts: board.hosts.filter(({ name }) => !hosts.includes(name)),
+      vms: afterMoves(board.vms, moves).filter(
+        ({ host, pin }) => !hosts.includes(host ?? "") && !hosts.includes(pin ?? ""),
+      ),
+    };
+    warnings.push(...describeShortfall(inService, platform, placement));
     const refusals = new Map(stuck.map(({ name, reasons }) => [name, reasons]));
     for (const [guest, { name }] of board.entries) {
       const reasons = refusals.get(name);
@@ -151,5 +190,6 @@ export function planDrain(roster: Roster, request: DrainRequest): DrainWork {
     ...workOf(roster, [...moves, ...stopNodes(roster, stops, moves)], { blocked, warnings, concerns }),
     verdicts,
     staying,
+    itinerary: new Map(legs.map(({ member, to }) => [member.uid, to])),
   };
 }

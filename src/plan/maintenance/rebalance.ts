@@ -1,5 +1,6 @@
 import { planRebalance } from "../../placement/rebalance.js";
 import type { Breach, Effort, PlaceOptions } from "../../placement/types.js";
+import { describeResilience, resilienceOptions } from "../resilience.js";
 import { boardOf, type Leg, legsOf } from "./board.js";
 import type { Roster } from "./roster.js";
 import { type HostWork, moveNodes, workOf } from "./schedule.js";
@@ -26,9 +27,15 @@ export function planMoves(roster: Roster, request: RebalanceRequest): RebalanceW
   const warnings: string[] = [];
   for (const platform of roster.world.platforms.values()) {
     const board = boardOf(platform, roster, placement, allowRestart);
-    const plan = planRebalance(board, { ...board.constraints, balance, effort, maxMoves: maxMoves - legs.length });
+    const plan = planRebalance(board, {
+      ...resilienceOptions(platform, placement),
+      balance,
+      effort,
+      maxMoves: maxMoves - legs.length,
+    });
     legs.push(...legsOf(board, roster, plan.moves, plan.why));
     breaches.push(...plan.breaches);
+    if (plan.resilience) warnings.push(...describeResilience(plan.resilience));
     for (const { host, reason } of platform.silent)
       warnings.push(`${host ?? platform.name} does not answer, and is left out: ${reason}`);
     for (const { host, name, reason } of plan.breaches) {

@@ -26,6 +26,9 @@ export interface Pace {
 
 const markOf = ({ guest, record }: Member) => guest?.mark ?? record?.mark;
 
+const mapValues = <Key, Value>(map: ReadonlyMap<Key, Value>, change: (value: Value) => Value): Map<Key, Value> =>
+  new Map([...map].map(([key, value]) => [key, change(value)]));
+
 export const groupKey = (member: Member): string => JSON.stringify([member.fleet, markOf(member)?.group]);
 
 /** The VMs of the fleets that an operation on hosts has locked. Their marks stand in for their declarations. */
@@ -57,6 +60,24 @@ export class Roster {
       }
     }
     for (const member of this.members) appendTo(this.groups, groupKey(member), member);
+  }
+
+  /** The roster as it will be once these members, by uid, have moved to these hosts. */
+  after(hosts: ReadonlyMap<string, string>): Roster {
+    const moved = new Map<Guest, MarkedGuest>();
+    for (const { uid, guest } of this.present) {
+      const host = hosts.get(uid);
+      if (host !== undefined) moved.set(guest, { ...guest, host });
+    }
+    const follow = <T extends Guest>(guest: T): T | MarkedGuest => moved.get(guest) ?? guest;
+    const platforms = mapValues(this.world.platforms, (it) => ({ ...it, guests: it.guests.map(follow) }));
+    const censuses = mapValues(this.censuses, (census) => ({
+      ...census,
+      byKey: mapValues(census.byKey, (it) => (it.status === "present" ? { ...it, guest: follow(it.guest) } : it)),
+    }));
+    const next = new Roster({ ...this.world, platforms }, censuses, this.declared);
+    for (const [guest, mobility] of this.mobility) next.mobility.set(follow(guest), mobility);
+    return next;
   }
 
   memberOf(guest: Guest): Present | undefined {
