@@ -19,8 +19,16 @@ export type { DestroyOptions } from "./cluster/operations/destroy.js";
 export type { VmsOptions } from "./cluster/operations/list.js";
 export type { ResolveOptions } from "./cluster/operations/ownership.js";
 export type { RestartOptions } from "./cluster/operations/restart.js";
+export type {
+  SnapshotListOptions,
+  SnapshotLossOptions,
+  SnapshotOptions,
+  SnapshotResult,
+  Snapshots,
+} from "./cluster/operations/snapshots.js";
 export type { ClusterOptions, ClusterPlacement, ClusterTimeouts } from "./cluster/options.js";
 export { ApplyError, type KeptDisk, type Outcome, type Result, type StepResult } from "./cluster/result.js";
+export type { Consistency } from "./drivers/capabilities.js";
 export * from "./embed/ansible.js";
 export * from "./identity/index.js";
 export type { Change, Downtime, Impact } from "./model/change.js";
@@ -31,6 +39,7 @@ export type { Resilience, ResilienceVerdict, Scenario, Tolerance } from "./place
 export { type FormatOptions, formatPlan, type PlanFormatOptions } from "./plan/format.js";
 export type { AllowDataLoss, LossPermission } from "./plan/permission.js";
 export type { Action, Blocked, Only, Plan, PlannedRollout, Step } from "./plan/plan.js";
+export type { SnapshotStep, VmSnapshot } from "./plan/snapshots/types.js";
 export { type ClusterPictureOptions, formatCluster } from "./report/picture.js";
 export { type ReporterOptions, reportProgress } from "./report/reporter.js";
 export { formatResult } from "./report/result.js";

@@ -33,6 +33,7 @@ const fleetStateSchema: z.ZodMiniType<FleetState> = z.object({
   wholeOn: z.array(text),
   keys: z.optional(z.array(text)),
   handsOff: z.optional(z.array(text)),
+  snapshotRun: z.optional(z.object({ call: text, id: text })),
   restart: z.optional(z.object({ selection: text, id: z.optional(text), generations: z.record(text, number) })),
 });
 

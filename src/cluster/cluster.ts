@@ -33,6 +33,7 @@ import { type DestroyOptions, destroy } from "./operations/destroy.js";
 import { hosts, type VmsOptions, vms } from "./operations/list.js";
 import { disown, type ResolveOptions, resolve } from "./operations/ownership.js";
 import { type RestartOptions, restart } from "./operations/restart.js";
+import { openSnapshots, type Snapshots } from "./operations/snapshots.js";
 import type { ClusterOptions } from "./options.js";
 import type { Result } from "./result.js";
 import { Runtime } from "./runtime.js";
@@ -41,6 +42,8 @@ import { Runtime } from "./runtime.js";
 export interface Cluster extends AsyncDisposable {
   /** Allocations, remembered values and locks in the cluster's store. */
   readonly registry: Registry;
+  /** Takes, lists, restores and deletes snapshots of VMs' disks. */
+  readonly snapshots: Snapshots;
   /** What `apply` would do now. It writes nothing and reserves nothing. */
   plan(fleet: Fleet, options?: PlanOptions): Promise<Plan>;
   /** Makes the fleet as it is declared. Once work has begun, it rejects with an `ApplyError` that has the `result`. */
@@ -86,6 +89,7 @@ export function createCluster(options: ClusterOptions): Cluster {
   const runtime = new Runtime(options);
   return {
     registry: runtime.registry,
+    snapshots: openSnapshots(runtime),
     plan: (...args) => plan(runtime, ...args),
     apply: (...args) => apply(runtime, ...args),
     destroy: (...args) => destroy(runtime, ...args),

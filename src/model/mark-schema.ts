@@ -32,10 +32,11 @@ const rules = z.looseObject({
 
 const before = z.looseObject({ image: maybeText, nics: z.array(nic), digests });
 const pending = z.looseObject({
-  action: z.enum(["create", "update", "restart", "migrate", "revert", "delete", "failover"]),
+  action: z.enum(["create", "update", "restart", "migrate", "revert", "delete", "failover", "snapshot", "restore"]),
   from: maybeText,
   to: maybeText,
   resume: maybeFlag,
+  frozen: maybeFlag,
   lostHost: maybeText,
   before: z.optional(before),
   size: z.optional(z.object({ cpus: z.number(), memoryMiB: z.number() })),

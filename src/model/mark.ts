@@ -74,13 +74,15 @@ export interface MarkRules {
 
 /** A change under way. `from` and `to` are the hosts of a migration. */
 export interface PendingChange {
-  action: "create" | "update" | "restart" | "migrate" | "revert" | "delete" | "failover";
+  action: "create" | "update" | "restart" | "migrate" | "revert" | "delete" | "failover" | "snapshot" | "restore";
   from?: string;
   to?: string;
-  /** The VM ran before a migration that stops it, so whoever finishes that starts it. */
+  /** The VM ran before a migration or a restore that stops it, so whoever finishes that starts it. */
   resume?: boolean;
   /** The dead host that a failover has taken the VM from, until it has passed its gate on the new one. */
   lostHost?: string;
+  /** A snapshot may have left the guest's file systems frozen. */
+  frozen?: boolean;
   /** What the mark said before the change, for a revert to return to. */
   before?: Pick<Mark, "image" | "nics" | "digests">;
   /** The size before a change that shrinks the VM. Its host keeps that room for a revert. */

@@ -4,6 +4,8 @@
 //                            update ──reverted──▶ revert ──atRest──▶ at rest
 //   any of these ──beginMove──▶ the same (or `migrate`, if at rest), with a move ──endMove──▶ as before
 //   any of these ──beginFailover──▶ the same (or `failover`), with a lost host ──endFailover──▶ as before, without a move
+//   any of these ──beginFreeze──▶ the same (or `snapshot`), perhaps frozen ──endFreeze──▶ as before
+//   any of these ──owingStart──▶ restart ──beginRestore──▶ restore ──owingStart──▶ restart ──endSnapshot──▶ at rest
 //
 // `heldOn` says one thing: a stopped copy on that host is the real VM, because Drover stopped it there or may be about to.
 import type { Mark, PendingChange } from "./mark.js";
@@ -66,7 +68,7 @@ export function beginChange(
   { host, isSettled, size }: { host: string | null; isSettled: boolean; size?: PendingChange["size"] },
 ): Mark {
   const { image, nics, digests } = mark;
-  const earlier = mark.pending?.action === "revert" ? undefined : mark.pending;
+  const earlier = mark.pending?.action === "revert" || mark.pending?.action === "restore" ? undefined : mark.pending;
   // Once an earlier change has been confirmed, a revert can only return to its result.
   const isBaseline = action === "update" && (!earlier || isSettled);
   const pending = { action, ...earlier, ...(isBaseline && { before: { image, nics, digests }, size }) };
@@ -134,3 +136,44 @@ export function endFailover(mark: Mark, seen: Seen): Mark {
   const { lostHost, ...change } = mark.pending ?? { action: "failover" };
   return change.action === "failover" ? atRest(mark, seen) : { ...mark, pending: change };
 }
+
+export const mayBeFrozen = (mark: Mark | undefined): boolean => mark?.pending?.frozen === true;
+
+export const beginFreeze = (mark: Mark): Mark => ({
+  ...mark,
+  pending: { action: "snapshot", ...mark.pending, frozen: true },
+});
+
+export function endFreeze(mark: Mark): Mark {
+  const { frozen, ...change } = mark.pending ?? { action: "snapshot" };
+  return { ...mark, pending: change.action === "snapshot" ? undefined : change };
+}
+
+/** Whether the VM is to run once a snapshot operation is through: it does now, or unfinished work has stopped it. */
+export function runsAfterSnapshot(mark: Mark, state: VmState): boolean {
+  if (state !== "stopped") return state !== "paused";
+  const change = pendingChange(mark);
+  return change === "restore"
+    ? mark.pending?.resume === true
+    : change !== undefined && change !== "snapshot" && !mark.rules.stopped;
+}
+
+/** The VM is, or is about to be, stopped with sound disks. Any operation may start it. It ends an earlier change. */
+export const owingStart = (mark: Mark, host: string | null): Mark => ({
+  ...mark,
+  heldOn: host ?? undefined,
+  pending: { action: "restart" },
+});
+
+export const beginRestore = (mark: Mark, host: string | null, resume: boolean): Mark => ({
+  ...mark,
+  heldOn: host ?? undefined,
+  pending: { action: "restore", resume: resume || undefined },
+});
+
+/** Some disks may be back and others not, so nothing but a restore, or a person, may start it. */
+export const isHalfRestored = (mark: Mark | undefined, state: VmState): boolean =>
+  pendingChange(mark) === "restore" && state === "stopped";
+
+export const endSnapshot = (mark: Mark, seen: Seen): Mark | undefined =>
+  mark.pending ? atRest(mark, seen) : undefined;

@@ -4,8 +4,9 @@ import { describeLosses, lossesOf } from "../model/loss.js";
 import { tasksOf, type Work } from "./graph.js";
 import { findHandsOff } from "./hands-off.js";
 import { type AllowDataLoss, permissionFor, readPermissions } from "./permission.js";
-import type { Plan } from "./plan.js";
+import type { Plan, Step } from "./plan.js";
 import { assertWithinReview } from "./review.js";
+import type { SnapshotStep } from "./snapshots/types.js";
 import type { Task } from "./work.js";
 import type { World } from "./world.js";
 
@@ -19,14 +20,18 @@ export interface Consent {
 
 /** The disks that must outlive the task. A disk on a host that is gone is past saving. */
 function keptBy(task: Task): readonly string[] {
-  if (task.kind === "remove") return task.keep;
+  if ("keep" in task) return task.keep;
   const disks = task.member.guest?.mark?.disks ?? [];
   return disks.filter(({ keep }) => keep).map(({ name }) => name);
 }
 
 function findBreach(task: Task, vm: DesiredVm | undefined, declared: DesiredFleet | undefined): Problem | undefined {
   const { step, member } = task;
-  const losses = lossesOf(step);
+  // `protect` guards the VM's present data, and would otherwise let its snapshots pile up.
+  const doomed =
+    task.kind === "snapshot" && task.step.snapshot.action === "delete" ? task.step.snapshot.name : undefined;
+  const losses = lossesOf(step).filter((loss) => loss.kind !== "snapshot" || loss.name !== doomed);
+  if (losses.length === 0) return undefined;
   // A task that writes the declaration lifts `protect` as it goes. Any other leaves the mark's in force.
   const isMarked = task.kind !== "converge" && (member.guest?.mark ?? member.record?.mark)?.rules.protect;
   if (task.kind === "remove" && (isMarked || vm?.protect)) {
@@ -51,7 +56,10 @@ export function findForbiddenLosses(tasks: readonly Task[], declared: DesiredFle
   return losing.flatMap((task) => findBreach(task, vms.get(task.step.key), declared) ?? []);
 }
 
-export function assertLossAllowed({ steps }: Pick<Plan, "steps">, allowed?: AllowDataLoss): void {
+export function assertLossAllowed(
+  { steps }: { steps: readonly (Step & Partial<SnapshotStep>)[] },
+  allowed?: AllowDataLoss,
+): void {
   const mayLose = readPermissions(allowed);
   const problems = steps.flatMap((step): Problem[] => {
     const losses = lossesOf(step);
@@ -59,7 +67,7 @@ export function assertLossAllowed({ steps }: Pick<Plan, "steps">, allowed?: Allo
     if (refused.length === 0) return [];
     // A deleted VM takes everything with it, so a narrower entry would spare nothing.
     const entry = JSON.stringify(step.action === "delete" ? step.key : permissionFor(step.key, losses));
-    const message = `To ${step.action} it loses ${describeLosses(refused)}. If that is meant, add ${entry} to allowDataLoss.`;
+    const message = `To ${step.snapshot?.action === "restore" ? "restore" : step.action} it loses ${describeLosses(refused)}. If that is meant, add ${entry} to allowDataLoss.`;
     return [{ path: step.key, message }];
   });
   if (problems.length > 0) throw new ValidationError("The plan", problems, "data-loss");

@@ -1,7 +1,6 @@
 import { type Problem, ValidationError } from "../base/errors.js";
 import { canonicalJson } from "../base/json.js";
 import { suggest } from "../base/text.js";
-import type { DesiredFleet } from "../model/desired.js";
 import type { Mark } from "../model/mark.js";
 import { isPending, needsApply, pendingMove } from "../model/pending.js";
 import type { Candidate } from "./apply/assign.js";
@@ -9,7 +8,7 @@ import type { Findings } from "./apply/findings.js";
 import { type PowerTask, stepFor } from "./work.js";
 import type { FleetState } from "./world.js";
 
-/** Which VMs to restart. With neither, the whole fleet. */
+/** Which VMs a call is about. With neither, the whole fleet. */
 export interface Selection {
   group?: string | undefined;
   keys?: readonly string[] | undefined;
@@ -17,7 +16,11 @@ export interface Selection {
 
 export const nameSelection = ({ group, keys }: Selection): string => canonicalJson({ group, keys: keys?.toSorted() });
 
-export function selectKeys({ groups }: DesiredFleet, { group, keys }: Selection): Set<string> {
+export function selectKeys(
+  { groups }: { groups: readonly { name: string | null; members: readonly { key: string }[] }[] },
+  { group, keys }: Selection,
+  call = "restart",
+): Set<string> {
   const problems: Problem[] = [];
   const chosen = groups.filter(({ name }) => group === undefined || name === group);
   const all = chosen.flatMap(({ members }) => members.map(({ key }) => key));
@@ -30,7 +33,7 @@ export function selectKeys({ groups }: DesiredFleet, { group, keys }: Selection)
     if (!known.has(key))
       problems.push({ path: `keys[${index}]`, message: `There is no VM "${key}". ${suggest(key, all)}` });
   });
-  if (problems.length > 0) throw new ValidationError("The call to restart", problems);
+  if (problems.length > 0) throw new ValidationError(`The call to ${call}`, problems);
   return new Set(keys ?? all);
 }
 

@@ -1,8 +1,10 @@
 import type { LostVm } from "../drivers/observed.js";
 import { impactOf } from "../model/change.js";
 import { describeLoss } from "../model/loss.js";
+import type { Mark } from "../model/mark.js";
 import { pendingMove } from "../model/pending.js";
 import type { Step } from "./plan.js";
+import type { SnapshotStep } from "./snapshots/types.js";
 import type { MarkedGuest } from "./standing.js";
 import type { Recipe } from "./want.js";
 import type { Guest, VmRecord } from "./world.js";
@@ -61,7 +63,25 @@ export interface FailoverTask extends TaskBase {
   runs: boolean;
 }
 
-export type Task = FailoverTask | ConvergeTask | RemoveTask | MigrateTask | PowerTask;
+/** Takes, restores or deletes a snapshot. */
+export interface SnapshotTask extends TaskBase {
+  kind: "snapshot";
+  step: SnapshotStep;
+  /** If not, it only finishes what an earlier run left. */
+  isOutstanding: boolean;
+  /** The VM has to be off for it. */
+  stops: boolean;
+  /** The VM is to run afterwards. */
+  runs: boolean;
+  /** The call that it belongs to, whose progress it notes. */
+  runId: string;
+  /** The mark that the VM had in the snapshot that is restored. */
+  restoresTo: Mark | undefined;
+  /** The disks that must come through untouched. */
+  keep: string[];
+}
+
+export type Task = SnapshotTask | FailoverTask | ConvergeTask | RemoveTask | MigrateTask | PowerTask;
 
 export const memberOf = (guest: MarkedGuest, record: VmRecord | undefined): Member => ({
   fleet: guest.mark.fleet,
@@ -109,6 +129,8 @@ export function stepFor(
 /** Whether the VM is down once the task is through. */
 export function staysDown(task: Task): boolean {
   if (task.kind === "converge") return task.recipe.vm.state === "stopped";
+  // One that neither stops nor starts its VM has no gate to pass.
+  if (task.kind === "snapshot") return !task.hooks;
   if (task.kind === "failover") return !task.runs;
   if (task.kind === "migrate") {
     const { state, mark } = task.member.guest ?? {};

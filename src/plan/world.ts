@@ -63,6 +63,8 @@ export interface FleetState {
   keys?: string[];
   /** The uids that the last apply had as hands off. Writing that in their marks would be a change. */
   handsOff?: string[];
+  /** A snapshot call that has not finished. Each VM that it has restored is noted under its `id`. */
+  snapshotRun?: { call: string; id: string };
   /**
    * A restart that has not finished. Each VM that is through is noted under its `id`. The first release gave no id,
    * and goes by `generations`: the one that each VM had at the start, by uid.

@@ -18,6 +18,7 @@ import { adopt } from "./adopt.js";
 import { claimAddresses } from "./claims.js";
 import { proposeIds } from "./reserve.js";
 import { confirmChange, revertChange } from "./settle.js";
+import { thaw } from "./snapshot.js";
 import {
   type Executing,
   type Handler,
@@ -56,6 +57,7 @@ export class Converge implements Handler {
 
   async prepare(): Promise<void> {
     const { recipe, quiet } = this.task;
+    if (recipe.have) await thaw(this.session, this.member);
     await this.recordIntent();
     this.allocated = await claimAddresses(this.executing, this.task);
     this.wanted = undefined;

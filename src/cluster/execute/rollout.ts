@@ -17,6 +17,7 @@ import { powerHandler } from "./power.js";
 import type { Progress } from "./progress.js";
 import { removeHandler } from "./remove.js";
 import { closeReverted } from "./settle.js";
+import { snapshotHandler } from "./snapshot.js";
 import type { Executing, Handler } from "./writes.js";
 
 /** A member in a rollout, with its task if it has one. */
@@ -35,6 +36,7 @@ const MOST_IN_FLIGHT = 256;
 function handlerFor(executing: Executing, task: Task): Handler {
   if (task.kind === "converge") return new Converge(executing, task);
   if (task.kind === "failover") return failoverHandler(executing, task);
+  if (task.kind === "snapshot") return snapshotHandler(executing, task);
   if (task.kind === "remove") return removeHandler(executing, task);
   return task.kind === "migrate" ? migrateHandler(executing, task) : powerHandler(executing, task);
 }

@@ -3,7 +3,7 @@ import { DroverError, isDroverError } from "../../base/errors.js";
 import type { Removal } from "../../drivers/capabilities.js";
 import type { Refusal } from "../../drivers/driver.js";
 import type { Found } from "../../drivers/observed.js";
-import { describeLosses, lossesBeyond } from "../../model/loss.js";
+import { describeLosses, type Loss, lossesBeyond } from "../../model/loss.js";
 import {
   type Assessment,
   planRemovals,
@@ -19,11 +19,14 @@ const READS_AT_ONCE = 16;
 
 async function assess(session: Session, { member, keep }: RemoveTask, have: Found): Promise<Removal | Refusal> {
   const kept = keep.filter((name) => have.disks.some((disk) => disk.name === name));
-  const { removal } = session.runtime.driver(member.driver).capabilities ?? {};
-  if (!removal) return { losses: presumedLosses(have, kept) };
-  return session.read(member.driver, `the check for the deletion of ${member.key}`, (_, context) =>
-    removal.assess(have, kept, context),
-  );
+  const { removal, snapshots } = session.runtime.driver(member.driver).capabilities ?? {};
+  return session.read(member.driver, `the check for the deletion of ${member.key}`, async (_, context) => {
+    if (removal) return removal.assess(have, kept, context);
+    const found = have.phase === "remnant" || have.phase === "retained" ? [] : await snapshots?.list(have, context);
+    return {
+      losses: [...presumedLosses(have, kept), ...(found ?? []).map(({ name }): Loss => ({ kind: "snapshot", name }))],
+    };
+  });
 }
 
 /** Plans deletions with what each driver says that they would destroy. */

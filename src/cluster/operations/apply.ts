@@ -103,11 +103,12 @@ export async function apply(runtime: Runtime, fleet: Fleet, options: ApplyOption
       });
       const consent = { declared: declared.fleet, allowDataLoss: options.allowDataLoss, reviewed };
       const begin = async (): Promise<void> => {
-        // A restart that was given up must not make a much later one skip VMs.
-        if (seen.world.fleets.get(name)?.state.restart) await noteRestart(session, name, undefined);
+        const state = seen.world.fleets.get(name)?.state;
+        // A restart or a restore that was given up must not make a much later one skip VMs.
+        if (state?.restart) await noteRestart(session, name, undefined);
         const handsOff = work.handsOff.length > 0 ? work.handsOff : undefined;
-        if (handsOff ?? seen.world.fleets.get(name)?.state.handsOff)
-          await updateState(session, name, () => ({ handsOff }));
+        if (handsOff ?? state?.handsOff ?? state?.snapshotRun)
+          await updateState(session, name, () => ({ handsOff, snapshotRun: undefined }));
         await noteRoundRobin(session, work);
       };
       return { seen, work, consent, begin };

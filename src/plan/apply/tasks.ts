@@ -4,7 +4,7 @@ import type { Diff, Wanted } from "../../drivers/driver.js";
 import { type Change, isDisruptive } from "../../model/change.js";
 import { disksOnGoneHost, lossesOf } from "../../model/loss.js";
 import type { Mark } from "../../model/mark.js";
-import { pendingChange, pendingMove } from "../../model/pending.js";
+import { isHalfRestored, pendingChange, pendingMove } from "../../model/pending.js";
 import type { Refresh } from "../graph.js";
 import { heldIn, slotsOf } from "../nics.js";
 import { isAdoption, type Recipe, wantVm } from "../want.js";
@@ -121,6 +121,13 @@ function saysTheSame(have: Mark, want: Mark): boolean {
 
 export function changeNeed(candidate: Candidate, have: Guest, recipe: Recipe, findings: Findings): Need {
   const { vm, platform, member } = candidate;
+  if (isHalfRestored(have.mark, have.state)) {
+    findings.block(
+      vm,
+      "A restore of it was cut off. Run snapshots.restore again, or start it by hand to keep it as it is.",
+    );
+    return undefined;
+  }
   const want = wantVm(recipe);
   const diff = platform.diff(have, want);
   if ("refused" in diff) {
