@@ -1,5 +1,5 @@
 import type { Clock } from "../base/clock.js";
-import type { Problem } from "../base/errors.js";
+import type { ErrorCode, Problem } from "../base/errors.js";
 import type { Change, Downtime } from "../model/change.js";
 import type { DesiredNic, DesiredVm } from "../model/desired.js";
 import type { Loss } from "../model/loss.js";
@@ -93,7 +93,8 @@ export interface Intent<Detail = unknown, Resolved = unknown> {
 
 /** What speaks against a plan as a whole. */
 export interface Review {
-  refused: Problem[];
+  /** The code is `"no-capacity"` unless it is given. */
+  refused: (Problem & { code?: ErrorCode })[];
   warnings: string[];
 }
 

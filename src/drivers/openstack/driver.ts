@@ -1,6 +1,6 @@
-import { DroverError } from "../../base/errors.js";
 import type { Driver, DriverContext, Verdict } from "../driver.js";
 import type { Found } from "../observed.js";
+import { createCapabilities } from "./capabilities.js";
 import { thisMachine } from "./config/cloud.js";
 import { parseOptions } from "./config/options-schema.js";
 import { createConnection } from "./connection.js";
@@ -9,7 +9,7 @@ import { diff } from "./plan/diff.js";
 import { resolve } from "./plan/resolve.js";
 import type { Resolved } from "./plan/resolved.js";
 import { review } from "./plan/review.js";
-import { type Detail, type Guest, isGuest } from "./read/found.js";
+import { asGuest, type Detail, type Guest } from "./read/found.js";
 import { lookup, observe } from "./read/inspect.js";
 import { converge } from "./write/converge.js";
 import { writeMark } from "./write/marking.js";
@@ -37,19 +37,18 @@ async function settle(handle: ServerHandle, verdict: Verdict): Promise<Guest> {
 export function openstack(options: OpenStackOptions = {}): Driver {
   const checked = parseOptions(options);
   const { bind, close } = createConnection(checked, thisMachine);
-  const handleOn = (have: Found<Detail>, context: DriverContext): ServerHandle => {
-    if (isGuest(have)) return new ServerHandle(bind(context), have);
-    throw new DroverError("not-found", `${have.name} has no server. Apply its fleet to make one.`);
-  };
+  const handleOn = (have: Found<Detail>, context: DriverContext): ServerHandle =>
+    new ServerHandle(bind(context), asGuest(have));
   const driver: Driver<Detail, Resolved> = {
     type: "openstack",
     name: checked.name ?? "openstack",
     traits: { placement: "platform", uniqueIds: true, concurrency: checked.concurrency ?? 10 },
+    capabilities: createCapabilities(bind),
     observe: (context) => observe(bind(context)),
     lookup: (refs, context) => lookup(bind(context), refs),
     resolve: (request, context) => resolve(bind(context), request),
     diff,
-    review: (work, context) => review(bind(context).api, work),
+    review: (work, context) => review(bind(context), work),
     converge: (have, want, context) => converge(bind(context), have, want),
     settle: async (have, verdict, context) => settle(handleOn(have, context), verdict),
     writeMark: (have, mark, context) => writeMark(bind(context), have, mark),

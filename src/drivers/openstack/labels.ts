@@ -1,3 +1,4 @@
+import { createHash } from "node:crypto";
 import type { Mark } from "../../model/mark.js";
 import { decodeMark, encodeMark } from "../../model/mark-format.js";
 import type { Found } from "../observed.js";
@@ -30,6 +31,15 @@ export const KEPT = `${PREFIX}kept`;
 
 export const diskName = (volume: Volume): string => volume.metadata[DISK] ?? "";
 export const isKept = (volume: Volume): boolean => volume.metadata[KEPT] === "yes";
+
+/** On each part of a snapshot, beside `UID`. */
+export const SNAPSHOT = `${PREFIX}snapshot`;
+
+/** The name of each part of a snapshot. A later image inherits an image's properties, but never its name. */
+export const snapshotTitle = (uid: string, name: string): string => `${labelOf(uid)}:${name}`;
+
+/** Stands for a metadata key in the mark, which the keys themselves could outgrow. */
+export const keyDigest = (key: string): string => createHash("sha256").update(key).digest("base64url").slice(0, 8);
 
 const PIECE = `${PREFIX}mark.`;
 const PIECE_LENGTH = 255;

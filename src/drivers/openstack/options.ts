@@ -71,6 +71,6 @@ export interface OpenStackVmOptions {
   configDrive?: boolean | null;
   /** An existing server group to join, by name or id, in place of the one that `spread` would make. */
   serverGroup?: string | null;
-  /** Server metadata. Other keys are left alone. */
+  /** Server metadata. A key that is taken out of it is deleted, and other keys are left alone. */
   metadata?: Record<string, string> | null;
 }

@@ -170,3 +170,25 @@ it("checks its options at once, all together", () => {
   expect(paths).toEqual(["auth.password", "auth.project_name", "auth.username", "clod", "concurrency", "pollInterval"]);
   expect(() => openstack({ ssh: {} })).toThrow("no effect without via");
 });
+
+describe("a Keystone for each region", () => {
+  const login = 'username: ops, password: "{region_name}", project_name: shop';
+  const file = `clouds:
+  listed:
+    auth: &login { ${login} }
+    regions:
+      - { name: North 1, values: { auth: { auth_url: "https://north.example.com" } } }
+      - { name: south, values: { auth: { auth_url: "https://south.example.com" } } }
+  patterned:
+    auth: { <<: *login, auth_url: "https://{region_name}.example.com" }
+`;
+
+  it.each(["listed", "patterned"])("is the chosen region's when it is %s", async (cloud) => {
+    const { login } = await load({ "clouds.yaml": file }, { cloud, region: "south" });
+    expect([login.url, login.secret]).toEqual(["https://south.example.com/v3", "{region_name}"]);
+  });
+
+  it("needs a region to fill in", async () => {
+    expect(await load({ "clouds.yaml": file }, { cloud: "patterned" }).catch(pathsOf)).toEqual(["region_name"]);
+  });
+});

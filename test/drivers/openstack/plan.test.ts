@@ -46,6 +46,15 @@ describe("choosing a flavor", () => {
     expect(choose({ cpus: 1, memoryMiB: 1024 }, later).name).toBe("small");
   });
 
+  it("never chooses one that would shrink an ephemeral disk or drop a TPM", () => {
+    const scratch = (one: Flavor): Flavor => ({ ...one, "OS-FLV-EXT-DATA:ephemeral": 20 });
+    const tpm = { "hw:tpm_version": "2.0" };
+    const more = [...flavors, scratch(flavor("scratch", 4, 4)), flavor("sealed", 4, 4, 10, tpm)];
+    expect(choose({ cpus: 2 }, { flavors: more, current: scratch(SMALL) }).name).toBe("scratch");
+    expect(choose({ cpus: 2 }, { flavors: more, current: { ...SMALL, extra_specs: tpm } }).name).toBe("sealed");
+    expect(choose({ cpus: 2 }, { current: scratch(SMALL) }).message).toContain("with the server's ephemeral disk");
+  });
+
   it("still shrinks after a resize that was noted and did not happen", () => {
     const vm = { cpus: 1, memoryMiB: 1024 };
     expect(choose(vm, { current: MEDIUM, note: choose(vm).note }).name).toBe("small");
@@ -72,11 +81,13 @@ describe("the price of a change", () => {
   };
   const mark = markOf({ nics: [{ mac }], digests: { cloudInit: "a" } });
   const nic = { network: "lan", mac };
+  const networks = (...ids: string[]) => ids.map((id) => ({ id, mayChoose: true, hasPortSecurity: true }));
 
   function price(wanted: Partial<Want>, changed: Partial<Resolved> = {}, server: Server = serverOf({}, mark)) {
     const have = describeServer(server, { ports: [port], floatingIps: [], volumes: [], networkNames: { n1: "lan" } });
     const resolved: Resolved = {
-      ...{ options: {}, flavor: SMALL, sizeNote: "", imageId: undefined, networkIds: ["n1"], canRebuild: true },
+      ...{ options: {}, flavor: SMALL, sizeNote: "", imageId: undefined, networks: networks("n1"), canRebuild: true },
+      ...{ dropsTpm: false, isAdmin: false },
       ...{ securityGroups: undefined, floatingIp: undefined, group: undefined, openHosts: undefined, ...changed },
     };
     const size = { cpus: resolved.flavor.vcpus, memoryMiB: resolved.flavor.ram, hostDiskMiB: 0 };
@@ -92,11 +103,14 @@ describe("the price of a change", () => {
   it("is a restart for another flavor of the same size, a new address or another network", () => {
     expect(price({}, { flavor: flavor("fast", 1, 1) })).toEqual(["restart", "flavor"]);
     expect(price({ nics: [{ ...nic, address: "192.0.2.6" }] })).toEqual(["restart", "networks[0].address"]);
-    expect(price({ nics: [{ ...nic, network: "dmz" }] }, { networkIds: ["n2"] })).toEqual(["restart", "networks[0]"]);
+    expect(price({ nics: [{ ...nic, network: "dmz" }] }, { networks: networks("n2") })).toEqual([
+      "restart",
+      "networks[0]",
+    ]);
   });
 
   it("is live for a further interface or other security groups", () => {
-    expect(price({ nics: [nic, { ...nic, mac: "02" }] }, { networkIds: ["n1", "n1"] })).toEqual([
+    expect(price({ nics: [nic, { ...nic, mac: "02" }] }, { networks: networks("n1", "n1") })).toEqual([
       "live",
       "networks[1]",
     ]);

@@ -60,6 +60,7 @@ export async function startStandIn(certificate?: ServerCertificate) {
     issued_at: "2020-01-01T00:00:00.000000Z",
     expires_at: "2020-01-01T01:00:00.000000Z",
     project: { id: "p1" } as { id: string } | undefined,
+    roles: [{ name: "member" }],
     catalog: [
       { type: "compute", endpoints: [endpoint(NOVA)] },
       { type: "network", endpoints: [endpoint("/network/")] },
@@ -76,6 +77,8 @@ export async function startStandIn(certificate?: ServerCertificate) {
     [`GET ${NOVA}/os-services`]: () => ({ status: 403 }),
     "GET /network/v2.0/ports": () => ({ body: { ports: [] } }),
     "GET /volume/v3/p1/volumes/detail": () => ({ body: { volumes: [] } }),
+    "GET /volume/v3/p1/snapshots/detail": () => ({ body: { snapshots: [] } }),
+    "GET /image/v2/images": () => ({ body: { images: [] } }),
   };
   const connect = (options: OpenStackOptions = {}): Driver => {
     const auth = { auth_url: `${origin}/identity`, username: "ops", password: PASSWORD, project_name: "shop" };

@@ -1,6 +1,7 @@
 import { inspect } from "node:util";
 import { describe, expect, it } from "vitest";
 import type { Found } from "../../../src/drivers/observed.js";
+import { apiError } from "../../../src/drivers/openstack/api/errors.js";
 import { createAuthority } from "../../lab/certificates.js";
 import { inProcess } from "../../ssh/support/in-process.js";
 import { useKit } from "../../ssh/support/kit.js";
@@ -205,6 +206,24 @@ describe("a failing service", () => {
     expect(await driver.lookup([{ uid: UID, id: "s1" }], context)).toMatchObject(unknown);
     expect(await driver.lookup([{ uid: UID }], context)).toMatchObject(unknown);
   });
+});
+
+it.each([
+  ["compute", 403, { forbidden: { message: "Kontingent überschritten für cores: Angefordert 8" } }, "no-capacity"],
+  [
+    "compute",
+    403,
+    { forbidden: { message: "Richtlinie lässt os_compute_api:servers:create nicht zu" } },
+    "permission-denied",
+  ],
+  ["compute", 409, { conflictingRequest: { message: "Nicht möglich im task_state resize_prep" } }, "busy"],
+  ["network", 409, { NeutronError: { type: "OverQuota", message: "Kontingent überschritten" } }, "no-capacity"],
+  ["network", 409, { NeutronError: { type: "IpAddressGenerationFailure", message: "Keine mehr" } }, "no-capacity"],
+  ["network", 409, { NeutronError: { type: "PortInUse", message: "The port quota-service is in use" } }, "conflict"],
+  ["volume", 413, { overLimit: { message: "Zu viele" } }, "no-capacity"],
+] as const)("reads %s's %i in any language: %j", (service, status, body, code) => {
+  const attempt = { service, method: "POST", path: "/", writes: true, secrets: [] };
+  expect(apiError(attempt, { status, reason: "", headers: {}, body: JSON.stringify(body) }).code).toBe(code);
 });
 
 describe("a listing", () => {

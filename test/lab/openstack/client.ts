@@ -35,6 +35,7 @@ export interface LabPort extends Thing {
   device_id: string;
   device_owner: string;
   mac_address: string;
+  network_id: string;
   fixed_ips: { ip_address: string }[];
   security_groups: string[];
 }
@@ -96,6 +97,12 @@ export class LabClient {
 
   floatingIps = (): Promise<Thing[]> => this.list("network", "/v2.0/floatingips", "floatingips");
   volumes = (): Promise<Thing[]> => this.list("volumev3", "/volumes/detail", "volumes");
+  volumeSnapshots = (): Promise<Thing[]> => this.list("volumev3", "/snapshots/detail", "snapshots");
+  /** The project's own. */
+  images = async (): Promise<Thing[]> => {
+    const path = `/v2/images?owner=${this.facts.projectId}`;
+    return (await this.call<{ images: Thing[] }>("image", "GET", path)).images;
+  };
   serverGroups = (): Promise<Thing[]> => this.list("compute", "/os-server-groups", "server_groups");
 
   /** What has been done to a server, oldest first. */
@@ -123,16 +130,42 @@ export class LabClient {
   }
 
   /** A server as someone would make it by hand. */
-  async boot(name: string): Promise<LabServer> {
+  async boot(name: string, settings: object = {}): Promise<LabServer> {
     const { flavors, images, networkId } = this.facts;
     const made = {
       name,
       flavorRef: flavors["lab.small"],
       imageRef: images["lab-image"],
       networks: [{ uuid: networkId }],
+      ...settings,
     };
     const { server } = await this.call<{ server: Thing }>("compute", "POST", "/servers", { server: made });
     return this.awaitStatus(server.id, "ACTIVE");
+  }
+
+  /** A new volume on a server, as someone would add it by hand. */
+  async addVolume(serverId: string, name: string, delete_on_termination: boolean): Promise<string> {
+    const volumeId = (await this.call("volumev3", "POST", "/volumes", { volume: { name, size: 1 } })).volume?.id ?? "";
+    await this.awaitVolume(volumeId, "available");
+    const body = { volumeAttachment: { volumeId, delete_on_termination } };
+    await this.call("compute", "POST", `/servers/${serverId}/os-volume_attachments`, body);
+    await this.awaitVolume(volumeId, "in-use");
+    return volumeId;
+  }
+
+  async awaitVolume(id: string, status: string): Promise<void> {
+    const isThere = async () => (await this.call("volumev3", "GET", `/volumes/${id}`)).volume?.status === status;
+    await eventually(`${id} to be ${status}`, isThere);
+  }
+
+  async deleteVolumeSnapshots(): Promise<void> {
+    await eventually("no volume snapshots", async () => {
+      const snapshots = await this.volumeSnapshots();
+      for (const { id, status } of snapshots) {
+        if (/^(available|error)/.test(String(status))) await this.call("volumev3", "DELETE", `/snapshots/${id}`);
+      }
+      return snapshots.length === 0;
+    });
   }
 
   async deleteServers(ids: readonly string[]): Promise<void> {
@@ -143,7 +176,8 @@ export class LabClient {
   /** Everything that a fleet could leave in the project, as "kind name". */
   async everything(): Promise<string[]> {
     const kinds = { server: this.servers(), port: this.ports(), volume: this.volumes() };
-    const lists = Object.entries({ ...kinds, group: this.serverGroups(), floatingIp: this.floatingIps() });
+    const copies = { snapshot: this.volumeSnapshots(), image: this.images() };
+    const lists = Object.entries({ ...kinds, ...copies, group: this.serverGroups(), floatingIp: this.floatingIps() });
     const named = lists.map(async ([kind, things]) => (await things).map(({ name, id }) => `${kind} ${name || id}`));
     return (await Promise.all(named)).flat();
   }
@@ -151,10 +185,12 @@ export class LabClient {
   /** Deletes all of that. */
   async reset(): Promise<void> {
     if ((await this.everything()).length === 0) return;
+    await this.deleteVolumeSnapshots();
     await this.deleteServers((await this.servers()).map(({ id }) => id));
     const wipe = async (service: LabService, path: string, things: Promise<Thing[]>): Promise<void> => {
       for (const { id } of await things) await this.call(service, "DELETE", `${path}/${id}`);
     };
+    await wipe("image", "/v2/images", this.images());
     await wipe("network", "/v2.0/floatingips", this.floatingIps());
     await wipe("network", "/v2.0/ports", this.ports());
     await wipe("compute", "/os-server-groups", this.serverGroups());

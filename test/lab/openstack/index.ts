@@ -35,6 +35,11 @@ export class Lab {
   setBootSeconds(seconds: number): Promise<void> {
     return writeFile(join(this.folder, "etc/boot-seconds"), String(seconds));
   }
+
+  /** Kills a compute host's service, or starts it again. */
+  async switchHost(host: string, power: "on" | "off"): Promise<void> {
+    await run("bash", [SCRIPT, power, this.folder, host]);
+  }
 }
 
 /** Installs what is missing and starts a lab. Its small default page makes every listing follow links. */

@@ -8,6 +8,8 @@ usage() {
   cat >&2 <<'EOF'
 usage: lab.sh up DIR [N]   start a fresh lab with N compute hosts (default 3)
        lab.sh down DIR     stop it; state and logs stay in DIR
+       lab.sh off DIR HOST cut the power of one compute host
+       lab.sh on DIR HOST  switch it on again
 
 `up` writes DIR/clouds.yaml (clouds "lab" and "lab-admin") and DIR/lab.json, and reads:
   LAB_PORT        first of ten consecutive ports (28740)
@@ -49,6 +51,10 @@ start_bus() {
     /usr/lib/rabbitmq/bin/rabbitmq-server
 }
 
+start_compute() {
+  start "$1" "${LAUNCH[@]}" nova.cmd.compute:main --config-file "$DIR/etc/nova.conf" --config-file "$DIR/etc/$1.conf"
+}
+
 # once NAME COMMAND...: run to the end.
 once() { start "$@"; finish "$1"; }
 nova_manage() { once nova-manage "${LAUNCH[@]}" nova.cmd.manage:main "${NOVA_CONF[@]}" "$@"; }
@@ -73,12 +79,8 @@ up() {
   IDENTITY=http://127.0.0.1:$KEYSTONE_PORT/v3
   PAGE_SIZE=${LAB_PAGE_SIZE:-5}
   PASSWORD=$(od -An -N12 -tx1 /dev/urandom | tr -d ' \n')
-  LAUNCH=(/usr/bin/python3 -B "$HERE/python/launch.py")
   NOVA_CONF=(--config-file "$DIR/etc/nova-db.conf" --config-file "$DIR/etc/nova.conf")
-  # Nothing is inherited: no proxy, and no OS_* variable naming a real cloud.
-  CLEAN_ENV=(env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin LANG=C.UTF-8 HOME="$DIR/state" TMPDIR="$DIR/tmp"
-    EVENTLET_NO_GREENDNS=yes PYTHONWARNINGS=ignore OPENBLAS_NUM_THREADS=1 PYTHONPATH="$DIR/lib"
-    OS_KEYSTONE_CONFIG_DIR="$DIR/etc" OS_PLACEMENT_CONFIG_DIR="$DIR/etc" OS_BOOTSTRAP_PASSWORD="$PASSWORD"
+  CLEAN_ENV+=(OS_KEYSTONE_CONFIG_DIR="$DIR/etc" OS_PLACEMENT_CONFIG_DIR="$DIR/etc" OS_BOOTSTRAP_PASSWORD="$PASSWORD"
     LAB_PASSWORD="$PASSWORD" LAB_PORT="$base" LAB_HOSTS="$hosts")
 
   umask 077
@@ -128,8 +130,7 @@ up() {
   await nova-api "$NOVA_PORT"
   for ((n = 1; n <= hosts; n++)); do
     printf '[DEFAULT]\nhost = compute%s\n' "$n" >"etc/compute$n.conf"
-    start "compute$n" "${LAUNCH[@]}" nova.cmd.compute:main \
-      --config-file "$DIR/etc/nova.conf" --config-file "$DIR/etc/compute$n.conf"
+    start_compute "compute$n"
   done
   await glance "$GLANCE_PORT"
   await cinder-api "$CINDER_PORT"
@@ -144,8 +145,16 @@ up() {
   say "ready: export OS_CLIENT_CONFIG_FILE=$DIR/clouds.yaml OS_CLOUD=lab"
 }
 
+DIR=$(realpath -m "${2:-.}")
+LAUNCH=(/usr/bin/python3 -B "$HERE/python/launch.py")
+# Nothing is inherited: no proxy, and no OS_* variable naming a real cloud.
+CLEAN_ENV=(env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin LANG=C.UTF-8 HOME="$DIR/state" TMPDIR="$DIR/tmp"
+  EVENTLET_NO_GREENDNS=yes PYTHONWARNINGS=ignore OPENBLAS_NUM_THREADS=1 PYTHONPATH="$DIR/lib")
+
 case "${1:-}:$#" in
-  up:2 | up:3) DIR=$(realpath -m "$2"); up "${3:-3}" ;;
-  down:2) DIR=$(realpath -m "$2"); down ;;
+  up:2 | up:3) up "${3:-3}" ;;
+  down:2) down ;;
+  off:3) halt "$DIR/run/$3.pid" ;;
+  on:3) cd "$DIR" && start_compute "$3" ;;
   *) usage ;;
 esac

@@ -33,19 +33,23 @@ await() {
   done
 }
 
+# halt PID_FILE: the state is throwaway, so there is nothing to shut down gracefully for.
+halt() {
+  local pid since
+  read -r pid since <"$1"
+  if alive "$pid" "$since"; then
+    kill -KILL -- "-$pid" 2>/dev/null || true
+    for _ in {1..40}; do
+      ps -o stat= -s "$pid" | grep -qv Z || break
+      sleep 0.05
+    done
+  fi
+  rm "$1"
+}
+
 down() {
-  local file pid since
+  local file
   for file in "$DIR"/run/*.pid; do
-    [[ -f $file ]] || continue
-    read -r pid since <"$file"
-    # The state is throwaway, so there is nothing to shut down gracefully for.
-    if alive "$pid" "$since"; then
-      kill -KILL -- "-$pid" 2>/dev/null || true
-      for _ in {1..40}; do
-        ps -o stat= -s "$pid" | grep -qv Z || break
-        sleep 0.05
-      done
-    fi
-    rm "$file"
+    if [[ -f $file ]]; then halt "$file"; fi
   done
 }

@@ -4,7 +4,7 @@ import ssh2 from "ssh2";
 import { expect, it, onTestFinished } from "vitest";
 import { cloud, connect, lab, reach, single } from "./harness.js";
 
-it("adds, grows and removes volumes, and leaves only a kept one behind", { tags: "extended" }, async () => {
+it("adds, grows and removes volumes, and leaves only a kept one behind", async () => {
   const withDisks = (...disks: DiskSpec[]) => single({ disks });
   const volumes = async () =>
     (await cloud.volumes()).map(({ name, size, status }) => `${name} ${size} ${status}`).sort();
@@ -23,7 +23,7 @@ it("adds, grows and removes volumes, and leaves only a kept one behind", { tags:
   expect(await cloud.everything()).toEqual(["volume db-data"]);
 });
 
-it("boots from a volume, grows it, and deletes it with the server", { tags: "extended" }, async () => {
+it("boots from a volume, grows it, and deletes it with the server", async () => {
   const cluster = connect();
   const driverOptions = { openstack: { bootFromVolume: true } };
   const { vm } = await reach(cluster, single({ rootDisk: "2GiB", driverOptions }));
@@ -35,9 +35,7 @@ it("boots from a volume, grows it, and deletes it with the server", { tags: "ext
   expect(await cloud.everything()).toEqual([]);
 });
 
-it("sets and changes interfaces, security groups and floating IPs, and releases only its own", {
-  tags: "extended",
-}, async () => {
+it("sets and changes interfaces, security groups and floating IPs, and releases only its own", async () => {
   const { public: public_key } = ssh2.utils.generateKeyPairSync("ecdsa", { bits: 256 });
   await cloud.call("compute", "POST", "/os-keypairs", { keypair: { name: "ops", public_key } });
   const made = await cloud.call("network", "POST", "/v2.0/security-groups", { security_group: { name: "web" } });

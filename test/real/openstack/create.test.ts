@@ -20,7 +20,8 @@ it("keeps a tenant's anti-affine servers apart, and a fourth with no host fails 
   expect(await cloud.serverGroups()).toMatchObject([{ policy: "anti-affinity", members: { length: 3 } }]);
 
   const before = await cloud.everything();
-  const { message } = await failureOf(cluster.apply(group(4, { spread: "require" })));
+  const { message, result } = await failureOf(cluster.apply(group(4, { spread: "require" })));
+  expect(result.steps[0]?.error?.code).toBe("no-capacity");
   expect(message).toContain("No valid host was found");
   expect((await cloud.everything()).sort()).toEqual(before.sort());
 
@@ -50,9 +51,7 @@ it("makes one of everything when the reply to each kind of create is lost", asyn
   ]);
 });
 
-it("keeps one working server when a request that was given up on arrives beside its repetition", {
-  tags: "extended",
-}, async () => {
+it("keeps one working server when a request that was given up on arrives beside its repetition", async () => {
   const { cluster, proxy } = await connectByProxy();
   let held: (() => Promise<Response>) | undefined;
   const statuses: number[] = [];
@@ -84,6 +83,7 @@ it("watches a group with shared listings, and logs in again when its token is re
   await cluster.apply(group(4, { spread: "none" }));
   expect(await cloud.servers()).toMatchObject(Array(4).fill({ status: "ACTIVE" }));
   expect(proxy.seen.some(({ headers }) => headers["x-auth-token"] === "expired")).toBe(true);
+  expect(proxy.seen.filter(({ line }) => line === "POST network/v2.0/ports").length).toBeLessThan(4);
   // Each server is read alone only to check its mark before the one write that follows its create.
   expect(proxy.seen.filter(({ line }) => /^GET compute\/servers\/[0-9a-f-]{36}$/.test(line))).toHaveLength(4);
 });
@@ -127,7 +127,7 @@ it("refuses at plan time what is over quota or does not exist", async () => {
   expect(await cloud.everything()).toEqual([]);
 });
 
-it("honours a zone, logged in by an application credential", { tags: "extended" }, async () => {
+it("honours a zone, logged in by an application credential", async () => {
   const { users } = await admin.call<{ users: Thing[] }>("identity", "GET", "/users?name=member");
   const path = `/users/${users[0]?.id}/application_credentials`;
   const made = await cloud.call("identity", "POST", path, { application_credential: { name: `ci-${Date.now()}` } });

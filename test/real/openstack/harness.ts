@@ -11,6 +11,7 @@ import {
 } from "drover";
 import { type OpenStackOptions, openstack } from "drover/openstack";
 import { afterEach, expect, onTestFinished } from "vitest";
+import { eventually, type Thing } from "../../lab/openstack/client.js";
 import { Lab } from "../../lab/openstack/index.js";
 import { type LabProxy, startProxy } from "../../lab/openstack/proxy.js";
 
@@ -55,9 +56,9 @@ export const group = (count: number, spec: Partial<GroupSpec> = {}): Fleet => ({
 
 /** Applies a fleet, and checks that nothing is left to plan. */
 export async function reach(cluster: Cluster, fleet: Fleet, allowDataLoss?: true) {
-  const { vms, steps } = await cluster.apply(fleet, { allowDataLoss });
+  const { vms, steps, warnings } = await cluster.apply(fleet, { allowDataLoss });
   expect((await cluster.plan(fleet)).steps).toEqual([]);
-  return { vms, steps, vm: vms[0]!, impacts: steps.map(({ action, impact }) => `${action} ${impact}`) };
+  return { vms, steps, warnings, vm: vms[0]!, impacts: steps.map(({ action, impact }) => `${action} ${impact}`) };
 }
 
 export async function failureOf(work: Promise<unknown>): Promise<ApplyError> {
@@ -76,3 +77,18 @@ export const flavorOf = async (id: string): Promise<string> => {
 
 export const injectFailure = (id: string, step: string): Promise<unknown> =>
   cloud.call("compute", "POST", `/servers/${id}/metadata`, { metadata: { lab_fail: step } });
+
+export const hostPower = {
+  off: (host: string): Promise<void> => lab.switchHost(host, "off"),
+  /** Nova lifts `forced_down` only once the host has cleared away what was evacuated from it. */
+  async on(host: string): Promise<void> {
+    const read = async (): Promise<Thing> =>
+      (await admin.call<{ services: Thing[] }>("compute", "GET", `/os-services?host=${host}`)).services[0]!;
+    const { id, updated_at } = await read();
+    await lab.switchHost(host, "on");
+    await eventually(`${host} to report`, async () => (await read()).updated_at !== updated_at);
+    const lift = () =>
+      admin.call("compute", "PUT", `/os-services/${id}`, { forced_down: false }).then(Boolean, () => false);
+    await eventually(`${host} to be up`, async () => (await lift()) && (await read()).state === "up");
+  },
+};

@@ -24,9 +24,7 @@ it("shows hosts to an administrator alone, who can pin, migrate and drain", asyn
   expect((await cluster.plan(fleet)).steps).toEqual([]);
 });
 
-it("notices a live migration that fails without a fault, and refuses one to a tenant", {
-  tags: "extended",
-}, async () => {
+it("notices a live migration that fails without a fault, and refuses one to a tenant", async () => {
   const cluster = connect({ cloud: "lab-admin" });
   const { vm } = await reach(cluster, single());
   const to = lab.facts.hosts.find((host) => host !== vm.host) ?? "";

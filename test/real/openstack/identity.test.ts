@@ -3,7 +3,7 @@ import { admin, cloud, connect, lab, reach, single } from "./harness.js";
 
 const pools = { lan: { cidr: "192.0.2.0/24", gateway: "192.0.2.1" } };
 
-it("keeps id, address and disk through a new name, a new key, and a rename by hand", { tags: "extended" }, async () => {
+it("keeps id, address and disk through a new name, a new key, and a rename by hand", async () => {
   const cluster = connect();
   const disks = [{ name: "data", size: "2048MiB" }];
   const { vm } = await reach(cluster, single({ disks, tags: ["b", "a"], description: "Orders" }));
@@ -37,9 +37,7 @@ it("adopts a hand-made server without a restart, finds it without a store, and l
   expect([metadata, tags, await cloud.actions(id)]).toEqual([{}, [], ["create"]]);
 });
 
-it("rebuilds for a new image only with leave to lose the root disk, and keeps everything else", {
-  tags: "extended",
-}, async () => {
+it("rebuilds for a new image only with leave to lose the root disk, and keeps everything else", async () => {
   const cluster = connect();
   const { vm } = await reach(cluster, single({ cloudInit: { userData: "one" } }));
   const next = single({ image: "lab-image-2", flavor: "lab.large", cloudInit: { userData: "two" } });
@@ -55,7 +53,7 @@ it("rebuilds for a new image only with leave to lose the root disk, and keeps ev
   });
 });
 
-it("gives a server that was deleted by hand its address and its disk back", { tags: "extended" }, async () => {
+it("gives a server that was deleted by hand its address and its disk back", async () => {
   const cluster = connect();
   const fleet = single({ disks: [{ name: "data", size: "1GiB" }] });
   const { vm } = await reach(cluster, fleet);

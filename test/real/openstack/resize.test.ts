@@ -24,9 +24,7 @@ it("checks health in VERIFY_RESIZE, and a rerun confirms a server that was left 
   expect(await flavorOf(vm.id)).toBe("ACTIVE lab.large");
 });
 
-it("resizes on a cloud that confirms by itself, early or late, and says when it is too late to revert", {
-  tags: "extended",
-}, async () => {
+it("resizes on a cloud that confirms by itself, early or late, and says when it is too late to revert", async () => {
   const { cluster, proxy } = await connectByProxy();
   const { vm } = await reach(cluster, single());
   const confirm = async (): Promise<void> => {
@@ -52,9 +50,7 @@ it("resizes on a cloud that confirms by itself, early or late, and says when it 
   await reach(cluster, single());
 });
 
-it("resizes a stopped server to the smallest flavor that fits, and leaves it stopped", {
-  tags: "extended",
-}, async () => {
+it("resizes a stopped server to the smallest flavor that fits, and leaves it stopped", async () => {
   const cluster = connect();
   const { vm } = await reach(cluster, single({ state: "stopped" }));
   const { impacts } = await reach(cluster, single({ state: "stopped", flavor: null, cpus: 2, memory: "1500MiB" }));

@@ -15,6 +15,9 @@ export interface Extras {
   version?: string;
   /** A value in the body that no error may repeat. */
   secret?: string | undefined;
+  /** For a POST that changes nothing. */
+  onlyReads?: boolean;
+  upload?: Exchange["upload"];
 }
 
 /** A kind of thing that a service lists. */
@@ -42,6 +45,9 @@ function nextSearch(page: Reply, key: string): string | undefined {
 
 /** The cloud's services, for one driver call. */
 export class Api {
+  /** How many requests this call has begun. */
+  requests = 0;
+
   constructor(
     private readonly session: Session,
     private readonly context: Pick<DriverContext, "signal" | "clock"> & { beforeWrite?(): void },
@@ -57,6 +63,7 @@ export class Api {
 
   async send(service: Service, method: Exchange["method"], path: string, body?: unknown, extras: Extras = {}) {
     const { clock, signal } = this.context;
+    this.requests++;
     const attempt = ({ http, endpoints, token, secret, microversion }: Access): Promise<Reply> => {
       const base = endpoints[service];
       if (base === undefined) {
@@ -67,9 +74,10 @@ export class Api {
       return perform(http, {
         ...{ service, method, body, clock, signal },
         url: base + path,
+        upload: extras.upload,
         path: path.replace(/\?.*/, ""),
         headers: { "x-auth-token": token, ...(version && { "openstack-api-version": `${service} ${version}` }) },
-        writes: method !== "GET",
+        writes: method !== "GET" && !extras.onlyReads,
         secrets: [extras.secret, token, secret],
         beforeWrite: () => this.context.beforeWrite?.(),
       });

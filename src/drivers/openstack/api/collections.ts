@@ -11,6 +11,7 @@ const collection = <T>(service: Collection<T>["service"], path: string, schema: 
 });
 
 export const SERVERS = collection("compute", "/servers/detail", wire.serverSchema);
+export const SERVER_IDS = collection("compute", "/servers", wire.idSchema);
 export const FLAVORS = collection("compute", "/flavors/detail", wire.flavorSchema);
 export const IMAGES = collection("image", "/images", wire.imageSchema);
 export const NETWORKS = collection("network", "/networks", wire.networkSchema);
@@ -19,6 +20,7 @@ export const PORTS = collection("network", "/ports", wire.portSchema);
 export const SECURITY_GROUPS = collection("network", "/security-groups", wire.namedSchema);
 const FLOATING_IPS = collection("network", "/floatingips", wire.floatingIpSchema);
 const VOLUMES = collection("volume", "/volumes/detail", wire.volumeSchema);
+const VOLUME_SNAPSHOTS = collection("volume", "/snapshots/detail", wire.volumeSnapshotSchema);
 
 /** A server by its id. One that is deleted but still shown is returned too. */
 export const getServer = (api: Api, id: string): Promise<wire.Server | undefined> =>
@@ -26,6 +28,20 @@ export const getServer = (api: Api, id: string): Promise<wire.Server | undefined
 
 export const getVolume = (api: Api, id: string): Promise<wire.Volume | undefined> =>
   api.find("volume", `/volumes/${id}`, "volume", wire.volumeSchema);
+
+export const getImage = (api: Api, id: string): Promise<wire.Image | undefined> =>
+  api.find("image", `/images/${id}`, undefined, wire.imageSchema);
+
+export async function listVolumeSnapshots(api: Api): Promise<wire.VolumeSnapshot[]> {
+  return (await api.offers("volume")) ? api.list(VOLUME_SNAPSHOTS) : [];
+}
+
+const limitsSchema = z.object({ absolute: z.record(z.string(), z.number()) });
+
+/** The project's quotas and their use, or nothing where they cannot be read. */
+export async function readLimits(api: Api, service: "compute" | "volume"): Promise<Record<string, number>> {
+  return (await tolerate([403, 404], api.get(service, "/limits", "limits", limitsSchema)))?.absolute ?? {};
+}
 
 /** A cloud without routers has no floating IPs. */
 export async function listFloatingIps(api: Api, query: Query = {}): Promise<wire.FloatingIp[]> {

@@ -57,26 +57,43 @@ export function parseBody(body: string): unknown {
   }
 }
 
-// Each service wraps its message under a key of its own, and a proxy answers in HTML.
-function explanationIn({ body, reason }: HttpResponse): string {
-  const data = parseBody(body);
-  if (!isPlainObject(data)) return body.replace(/<[^<>]*>/g, " ").trim() || reason;
-  const holder = [data, ...Object.values(data)].find((part) => isPlainObject(part) && typeof part.message === "string");
-  return isPlainObject(holder) ? String(holder.message) : reason;
+interface Complaint {
+  text: string;
+  /** The name of Neutron's exception. The other services send none. */
+  type?: unknown;
 }
 
-function classify(status: number, text: string, writes: boolean): [ErrorCode, string, ErrorDetails?] {
+// Each service wraps its message under a key of its own, and a proxy answers in HTML.
+function complaintIn({ body, reason }: HttpResponse): Complaint {
+  const data = parseBody(body);
+  if (!isPlainObject(data)) return { text: body.replace(/<[^<>]*>/g, " ").trim() || reason };
+  const holder = [data, ...Object.values(data)].find((part) => isPlainObject(part) && typeof part.message === "string");
+  return isPlainObject(holder) ? { text: String(holder.message), type: holder.type } : { text: reason };
+}
+
+// A cloud may answer in any language, so of Nova's text only its identifiers are read.
+const NOVA_QUOTA = /\b(cores|ram|instances)[:,]/;
+const NOVA_POLICY = /\b(os_compute_api|compute):/;
+const NOVA_TASK = /\btask_state\b/;
+const NEUTRON_OUT_OF_ADDRESSES = /^(IpAddressGenerationFailure|ExternalIpAddressExhausted)/;
+
+function classify(status: number, { text, type }: Complaint, attempt: Attempt): [ErrorCode, string, ErrorDetails?] {
+  const isNova = attempt.service === "compute";
   if (status === 401) return ["auth-failed", "Check the credentials, the project and the domains."];
   if (status === 429) return ["busy", "Lower concurrency or raise pollInterval.", { retryable: true }];
   if (status >= 500) {
     const code = status === 500 ? "platform" : "unreachable";
-    return writes ? [code, "It may have taken effect.", { outcomeUnknown: true }] : [code, "", { retryable: true }];
+    if (attempt.writes) return [code, "It may have taken effect.", { outcomeUnknown: true }];
+    return [code, "", { retryable: true }];
   }
-  if (/quota|exceeded/i.test(text) && status !== 400) return ["no-capacity", "Free something, or ask for more quota."];
-  if (/no valid host|no more ip addresses/i.test(text)) return ["no-capacity", ""];
-  if (status === 403) return ["permission-denied", "This user's roles do not allow it."];
+  const isOverQuota = isNova ? status === 403 && NOVA_QUOTA.test(text) : status === 413 || type === "OverQuota";
+  if (isOverQuota) return ["no-capacity", "Free something, or ask for more quota."];
+  if (NEUTRON_OUT_OF_ADDRESSES.test(String(type))) return ["no-capacity", ""];
+  if (status === 403) {
+    return ["permission-denied", isNova && !NOVA_POLICY.test(text) ? "" : "This user's roles do not allow it."];
+  }
   if (status === 404) return ["not-found", ""];
-  if (status === 409) return /task_state/.test(text) ? ["busy", "", { retryable: true }] : ["conflict", ""];
+  if (status === 409) return NOVA_TASK.test(text) ? ["busy", "", { retryable: true }] : ["conflict", ""];
   if (status < 400) return ["protocol", "Redirects are not followed: use the final URL."];
   return ["platform", ""];
 }
@@ -89,10 +106,12 @@ export interface Attempt {
   secrets: readonly (string | undefined)[];
 }
 
-export function apiError({ service, method, path, writes, secrets }: Attempt, response: HttpResponse): ApiError {
+export function apiError(attempt: Attempt, response: HttpResponse): ApiError {
+  const { service, method, path, secrets } = attempt;
   const { status, headers } = response;
-  const text = redact(explanationIn(response), secrets);
-  const [code, advice, details] = classify(status, text, writes);
+  const complaint = complaintIn(response);
+  const text = redact(complaint.text, secrets);
+  const [code, advice, details] = classify(status, complaint, attempt);
   const requestId = headers["x-openstack-request-id"];
   const said = `${SERVICE_NAMES[service]} answered ${method} ${path} with ${status}: ${text.replace(/\.?$/, ".")}`;
   const cause = { status, message: text, requestId };

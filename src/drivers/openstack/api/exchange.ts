@@ -3,7 +3,7 @@ import { DroverError } from "../../../base/errors.js";
 import { isPlainObject } from "../../../base/json.js";
 import { check } from "../../../base/schema.js";
 import type { Waiting } from "../../../base/wait.js";
-import type { HttpClient, HttpRequest, HttpResponse } from "../../shared/http.js";
+import type { HttpClient, HttpRequest, HttpResponse, StreamedBody } from "../../shared/http.js";
 import { type Attempt, apiError, parseBody, SERVICE_NAMES } from "./errors.js";
 
 export interface Exchange extends Attempt, Waiting {
@@ -11,6 +11,8 @@ export interface Exchange extends Attempt, Waiting {
   url: string;
   headers?: Record<string, string>;
   body?: unknown;
+  /** Bytes to send in place of a JSON body. */
+  upload?: StreamedBody | undefined;
   beforeWrite?(): void;
 }
 
@@ -23,6 +25,8 @@ export interface Reply {
 const THROTTLED_ATTEMPTS = 8;
 const FAILED_READ_ATTEMPTS = 3;
 const LONGEST_PAUSE_MS = 120_000;
+// The call's own deadline ends an upload sooner.
+const UPLOAD_MS = 24 * 3600_000;
 
 function pauseAfter({ status, headers }: HttpResponse, attempt: number, exchange: Exchange): number | undefined {
   // A 429 proves that nothing was done, so even a write may be sent again.
@@ -51,17 +55,26 @@ function toReply({ service, method, path, writes }: Exchange, { headers, body }:
 
 /** One JSON request. It waits out a rate limit, repeats a failed read, and throws unless the answer is a success. */
 export async function perform(http: HttpClient, exchange: Exchange): Promise<Reply> {
-  const { method, url, writes, clock, signal } = exchange;
+  const { method, url, writes, upload, clock, signal } = exchange;
   const body = exchange.body === undefined ? undefined : JSON.stringify(exchange.body);
   const headers = {
     accept: "application/json",
     "user-agent": "drover",
     ...(body && { "content-type": "application/json" }),
+    ...(upload && { "content-type": "application/octet-stream" }),
     ...exchange.headers,
   };
   for (let attempt = 1; ; attempt++) {
     if (writes) exchange.beforeWrite?.();
-    const response = await http.request({ method, url, headers, body, signal, writes });
+    const response = await http.request({
+      method,
+      url,
+      headers,
+      body,
+      signal,
+      writes,
+      ...(upload && { body: upload, timeoutMs: UPLOAD_MS }),
+    });
     if (response.status < 300) return toReply(exchange, response);
     const pauseMs = pauseAfter(response, attempt, exchange);
     if (pauseMs === undefined) throw apiError(exchange, response);

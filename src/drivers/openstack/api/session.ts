@@ -17,6 +17,8 @@ export interface Access {
   token: string;
   secret: string;
   projectId: string;
+  /** Whether it has the role that the default policies let do anything. */
+  isAdmin: boolean;
   endpoints: Partial<Record<Service, string>>;
   /** The N of the compute microversion 2.N. */
   microversion: number;
@@ -82,7 +84,7 @@ export class Session {
     const [path, began] = ["/auth/tokens", clock.now()];
     const asked = { service: "identity", method: "POST", path, url: url + path, body: { auth } } as const;
     const reply = await perform(http, { ...reading, ...asked });
-    const { project, catalog, issued_at, expires_at } = reply.read("token", tokenSchema);
+    const { project, roles, catalog, issued_at, expires_at } = reply.read("token", tokenSchema);
     const token = reply.headers["x-subject-token"];
     // Nova answers a token without a project with an empty list of servers.
     if (!project || typeof token !== "string") {
@@ -98,7 +100,8 @@ export class Session {
     const microversion = this.current?.microversion ?? (await discover());
     // At half its life, since Nova goes on using a token for the work that it started. Our clock may differ from theirs.
     const renewAt = began + (Date.parse(expires_at) - Date.parse(issued_at)) / 2;
-    this.current = { http, token, secret, projectId: project.id, endpoints, microversion, renewAt };
+    const isAdmin = roles.some(({ name }) => name === "admin");
+    this.current = { http, token, secret, projectId: project.id, isAdmin, endpoints, microversion, renewAt };
     return this.current;
   }
 }

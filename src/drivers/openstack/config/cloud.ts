@@ -39,6 +39,16 @@ function flatten(values: Record<string, unknown>): Settings {
   );
 }
 
+/** As the Python SDK does, for an address such as `https://{region_name}.example.com`. */
+function fillInRegion(settings: Settings, region: string | undefined): Settings {
+  const fill = (key: string, value: string | undefined): string | undefined =>
+    region === undefined || /password|secret|token/.test(key)
+      ? value
+      : value?.replaceAll("{region_name}", () => region);
+  const filled = Object.entries(settings).map(([key, value]) => [key, fill(key, value)]);
+  return { ...Object.fromEntries(filled), region_name: region };
+}
+
 function fromEntry({ name, file, values }: CloudEntry, chosenRegion: string | undefined, spare: Settings): Source {
   const regions = (Array.isArray(values.regions) ? values.regions : []).map((region: unknown) =>
     isPlainObject(region) ? region : { name: region },
@@ -49,12 +59,10 @@ function fromEntry({ name, file, values }: CloudEntry, chosenRegion: string | un
   const hasSecret = own.token ?? own.application_credential_secret;
   return {
     subject: `The cloud "${name}" in ${file}`,
-    settings: {
-      password: hasSecret ? undefined : spare.password,
-      ...own,
-      ...(isPlainObject(local) && flatten(local)),
-      region_name: region,
-    },
+    settings: fillInRegion(
+      { password: hasSecret ? undefined : spare.password, ...own, ...(isPlainObject(local) && flatten(local)) },
+      region,
+    ),
     spell: (key) => (/^(auth_url|user|pass|token|project|application)/.test(key) ? `auth.${key}` : key),
   };
 }

@@ -58,7 +58,9 @@ export function readLogin(settings: Settings): { login: Login; problems: Problem
 
   const address = need("auth_url");
   const url = identityUrl(address) ?? "";
-  if (address) need("auth_url", url, 'Expected a URL such as "https://cloud.example.com:5000/v3", with no user in it.');
+  if (address.includes("{region_name}")) need("region_name", "", "auth_url depends on the region, so name one.");
+  else if (address)
+    need("auth_url", url, 'Expected a URL such as "https://cloud.example.com:5000/v3", with no user in it.');
 
   const method = methodOf(settings);
   if (!METHODS.includes(method)) {

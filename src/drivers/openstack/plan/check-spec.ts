@@ -10,7 +10,7 @@ import { collectInto, OPTIONS_PATH, type Refuse, type VmOptions } from "./resolv
 // Nova takes 65,535 characters of base64.
 const LONGEST_USER_DATA = 49_149;
 // It allows 50 tags and 128 metadata items, and Drover's own count too.
-const MOST_TAGS = 49;
+export const MOST_TAGS = 49;
 const MOST_METADATA = 100;
 
 const text = z.string().check(z.minLength(1));

@@ -2,6 +2,7 @@ import { plural, printable, suggest } from "../../../base/text.js";
 import { formatSize } from "../../../base/units.js";
 import type { DesiredVm } from "../../../model/desired.js";
 import type { Flavor, Image, Server } from "../api/wire.js";
+import { tpmOf } from "../read/tpm.js";
 import type { ChosenFlavor, Refuse } from "./resolved.js";
 
 export interface FlavorQuestion {
@@ -15,7 +16,7 @@ export interface FlavorQuestion {
   hasLocalRoot: boolean;
 }
 
-type Size = Omit<ChosenFlavor, "name" | "id">;
+type Size = Pick<ChosenFlavor, "vcpus" | "ram" | "disk">;
 
 /** A listing gives a server's flavor without its id. */
 export function flavorOf({ flavor }: Server): ChosenFlavor {
@@ -24,8 +25,13 @@ export function flavorOf({ flavor }: Server): ChosenFlavor {
     vcpus: flavor?.vcpus ?? 0,
     ram: flavor?.ram ?? 0,
     disk: flavor?.disk ?? 0,
+    "OS-FLV-EXT-DATA:ephemeral": flavor?.ephemeral,
+    extra_specs: flavor?.extra_specs,
   };
 }
+
+/** The GiB of the second local disk. */
+export const ephemeralOf = (flavor: ChosenFlavor | undefined): number => flavor?.["OS-FLV-EXT-DATA:ephemeral"] ?? 0;
 
 export const isSameFlavor = (a: ChosenFlavor, b: ChosenFlavor): boolean =>
   a.name === b.name && a.vcpus === b.vcpus && a.ram === b.ram && a.disk === b.disk;
@@ -63,6 +69,10 @@ function byName(question: FlavorQuestion, named: string, refuse: Refuse): Chosen
   if (hasLocalRoot && current && flavor.disk < current.disk) {
     return refuse("flavor", `A root disk cannot shrink. Choose a flavor with at least ${current.disk}GiB of disk.`);
   }
+  if (current && !isSameFlavor(current, flavor) && ephemeralOf(flavor) < ephemeralOf(current)) {
+    const advice = `Choose a flavor with at least ${ephemeralOf(current)}GiB of ephemeral disk.`;
+    return refuse("flavor", `An ephemeral disk cannot shrink. ${advice}`);
+  }
   // A flavor without a disk makes one of the image's size.
   const least = { ...leastSize(question), ...(flavor.disk === 0 && !question.vm.rootDiskMiB && { disk: 0 }) };
   if (covers(flavor, least)) return flavor;
@@ -86,8 +96,11 @@ function bySize(question: FlavorQuestion, asked: string, refuse: Refuse): Chosen
     disk: hasLocalRoot ? Math.max(declared.disk, 1) : 0,
   };
   const isCurrent = (flavor: Flavor): number => Number(flavor.name === current?.name);
+  const tpm = tpmOf(current?.extra_specs);
+  const carriesAll = (flavor: Flavor): boolean =>
+    ephemeralOf(flavor) >= ephemeralOf(current) && (tpm === undefined || tpm === tpmOf(flavor.extra_specs));
   const [smallest] = flavors
-    .filter((flavor) => isOrdinary(flavor) && covers(flavor, least))
+    .filter((flavor) => isOrdinary(flavor) && covers(flavor, least) && carriesAll(flavor))
     .sort(
       (a, b) =>
         a.vcpus - b.vcpus ||
@@ -97,7 +110,9 @@ function bySize(question: FlavorQuestion, asked: string, refuse: Refuse): Chosen
         a.name.localeCompare(b.name),
     );
   const path = flavors.some(({ vcpus }) => vcpus >= least.vcpus) ? (vm.memoryMiB ? "memory" : "flavor") : "cpus";
-  return smallest ?? refuse(path, `No flavor has ${describe(least)}. Ask for less, or name a flavor.`);
+  const held = [ephemeralOf(current) > 0 && "ephemeral disk", tpm && "TPM"].filter(Boolean).join(" and ");
+  const needed = describe(least) + (held && `, with the server's ${held}`);
+  return smallest ?? refuse(path, `No flavor has ${needed}. Ask for less, or name a flavor.`);
 }
 
 /** The flavor that is named, or else the smallest that fits, with the note that makes the choice last. */

@@ -1,15 +1,18 @@
 import type { Json } from "../../../base/json.js";
+import { describeLoss } from "../../../model/loss.js";
 import { compareVm, type Difference, diffVm, type Judgement } from "../../diff.js";
 import type { Diff, Refusal } from "../../driver.js";
 import type { Found } from "../../observed.js";
 import { type Detail, type Guest, isGuest } from "../read/found.js";
 import { bootsFromVolume, neverRan } from "../read/server-state.js";
+import { findObstacle, furtherLosses, warningsFor } from "./consequences.js";
 import {
+  droppedMetadata,
   isWantedFloatingIp,
-  lacksAddress,
   lacksSecurityGroups,
   matchPorts,
   needsResize,
+  readdress,
   rebuildCause,
 } from "./needs.js";
 import { OPTIONS_PATH, type Want } from "./resolved.js";
@@ -36,6 +39,7 @@ function compareOptions(have: Guest, want: Want): Difference[] {
     if (server.metadata[key] === value) continue;
     compare(`metadata.${key}`, Object.hasOwn(server.metadata, key) ? "(earlier value)" : null, "(new value)");
   }
+  for (const key of droppedMetadata(have, want)) compare(`metadata.${key}`, "(earlier value)", null);
 
   const { kept } = matchPorts(have, want);
   const odd = kept.find((port) => port && lacksSecurityGroups(port, want));
@@ -50,19 +54,18 @@ function compareOptions(have: Guest, want: Want): Difference[] {
 
 function compareAddresses(have: Guest, want: Want): Difference[] {
   return matchPorts(have, want).kept.flatMap((port, position) => {
-    const address = want.nics?.[position]?.address;
-    if (!port || !lacksAddress(port, address)) return [];
-    return other(`networks[${position}].address`, port.fixed_ips[0]?.ip_address, address ?? null);
+    const changes = port ? readdress(port, position, want, have.mark) : [];
+    return changes.map(({ field, from, to }) => other(`networks[${position}].${field}`, from, to ?? null));
   });
 }
 
 /** Every difference, with those that take a rebuild given as the kind `image`. */
 export function listDifferences(have: Guest, want: Want): Difference[] {
-  const { networkIds, flavor } = want.resolved;
+  const { networks, flavor } = want.resolved;
   // A network may be declared by its id, and Neutron assigns each MAC that is not declared.
   const nics = want.nics?.map((nic, position) => {
     const present = have.nics[position];
-    if (!present || have.detail.ports[position]?.network_id !== networkIds?.[position]) return nic;
+    if (!present || have.detail.ports[position]?.network_id !== networks?.[position]?.id) return nic;
     return { ...nic, network: present.network, mac: want.vm.networks?.[position]?.mac ?? present.mac, mtu: undefined };
   });
   const options = compareOptions(have, want);
@@ -90,7 +93,7 @@ export function listDifferences(have: Guest, want: Want): Difference[] {
 function judge(have: Guest, want: Want, { kind, field }: Difference): Judgement {
   const anew = "Nova cannot change this on a server that exists. Undo the change, or make the VM anew.";
   if (/\.(bootFromVolume|configDrive)$/.test(field) && !field.includes(".metadata.")) return { refuse: anew };
-  if (field === "flavor" || /^networks\[\d+\]\.address$/.test(field)) return "restart";
+  if (field === "flavor" || /^networks\[\d+\]\.(address|ipv6)$/.test(field)) return "restart";
   switch (kind) {
     case "image":
       if (want.resolved.canRebuild) return "restart";
@@ -105,7 +108,7 @@ function judge(have: Guest, want: Want, { kind, field }: Difference): Judgement 
         : "none";
     case "addressing":
       // While planning, an address from a pool is not known yet.
-      return want.nics?.some(({ pool, address }) => pool && !address) ? "restart" : "none";
+      return want.nics?.flatMap((nic) => [nic, nic.ipv6]).some((one) => one?.pool && !one.address) ? "restart" : "none";
     case "nic-added":
     case "nic-changed":
     case "nic-removed":
@@ -128,5 +131,12 @@ export function diff(have: Found<Detail>, want: Want): Diff | Refusal {
   // A guest that is down for a task under way may well be up again by the time that it is changed.
   const isReturning = have.phase === "busy" && have.detail.server["OS-EXT-STS:vm_state"] === "active";
   const assumed = isReturning ? { ...have, state: "running" as const } : have;
-  return diffVm(assumed, want, (difference) => judge(have, want, difference), listDifferences(have, want));
+  const differences = listDifferences(have, want);
+  const basic = diffVm(assumed, want, (difference) => judge(have, want, difference), differences);
+  if ("refused" in basic) return basic;
+  const obstacle = findObstacle(have, want, basic);
+  if (obstacle)
+    return { refused: [{ path: have.mark ? (basic.changes[0]?.field ?? "") : "adopt", message: obstacle }] };
+  const losses = [...(basic.losses ?? []), ...furtherLosses(have, want, basic)];
+  return { ...basic, losses, loses: losses.map(describeLoss), warnings: warningsFor(have, want, basic) };
 }

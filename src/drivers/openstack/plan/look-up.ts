@@ -1,11 +1,12 @@
 import { printable, suggest } from "../../../base/text.js";
 import type { Collection, Query } from "../api/api.js";
-import { IMAGES } from "../api/collections.js";
-import { type Image, imageSchema } from "../api/wire.js";
+import { getImage, IMAGES, NETWORKS, SECURITY_GROUPS } from "../api/collections.js";
+import type { Access } from "../api/session.js";
+import type { Image, Network } from "../api/wire.js";
 import type { Call } from "../connection.js";
 import type { Refuse } from "./resolved.js";
 
-interface Named {
+export interface Named {
   id: string;
   name?: string | null | undefined;
 }
@@ -31,24 +32,58 @@ export function pick<T extends Named>(noun: string, word: string, among: readonl
   return undefined;
 }
 
+/** A kind of thing that is found by name. */
+export interface Kind<T> {
+  noun: string;
+  collection: Collection<T>;
+  query?: Query;
+  /** Stands before the name in a filter. */
+  operator?: string;
+  /** An administrator sees every project's things. Of those that share a name, these come first. */
+  isOurs?(thing: T, access: Access): boolean;
+}
+
 /** Like `pick`, for a collection that may be long: it is listed whole only to suggest a name. */
 export async function search<T extends Named>(
   call: Call,
-  [noun, collection, query]: [noun: string, collection: Collection<T>, query?: Query],
+  { noun, collection, query, operator = "", isOurs }: Kind<T>,
   word: string,
   fail: (why: string) => void,
 ): Promise<T | undefined> {
-  const likely = await listOnce(call, collection, isUuid(word) ? { id: word } : { ...query, name: word });
-  const isThere = likely.some(({ id, name }) => id === word || name === word);
-  return pick(noun, word, isThere ? likely : await listOnce(call, collection, query), fail);
+  const isIt = ({ id, name }: T): boolean => id === word || name === word;
+  const likely = await listOnce(call, collection, isUuid(word) ? { id: word } : { ...query, name: operator + word });
+  const among = likely.some(isIt) ? likely : await listOnce(call, collection, query);
+  const access = await call.api.access();
+  const ours = among.filter((thing) => access.isAdmin && isIt(thing) && isOurs?.(thing, access));
+  return pick(noun, word, ours.length > 0 ? ours : among, fail);
 }
+
+export const NETWORK: Kind<Network> = {
+  noun: "network",
+  collection: NETWORKS,
+  isOurs: (network, { projectId }) => network.project_id === projectId || !!network.shared,
+};
+
+export const securityGroupIn = (projectId: string): Kind<Named> => ({
+  noun: "security group",
+  collection: SECURITY_GROUPS,
+  query: { project_id: projectId },
+});
+
+const IMAGE: Kind<Image> = {
+  noun: "active image",
+  collection: IMAGES,
+  query: { status: "active" },
+  // Glance reads what stands before a name's first colon as an operator.
+  operator: "eq:",
+  isOurs: ({ owner, visibility }, { projectId }) => owner === projectId || visibility === "public",
+};
 
 export async function findImage(call: Call, word: string, refuse: Refuse): Promise<Image | undefined> {
   // A hidden or community image is in no listing, but can be had by its id.
-  const read = () => call.api.find("image", `/images/${word}`, undefined, imageSchema);
   const image =
-    (isUuid(word) ? await call.context.once(`image ${word}`, read) : undefined) ??
-    (await search(call, ["active image", IMAGES, { status: "active" }], word, (why) => refuse("image", why)));
+    (isUuid(word) ? await call.context.once(`image ${word}`, () => getImage(call.api, word)) : undefined) ??
+    (await search(call, IMAGE, word, (why) => refuse("image", why)));
   if (!image || image.status === "active") return image;
   return refuse("image", `This image is ${printable(image.status)}. Only an active one can be used.`);
 }

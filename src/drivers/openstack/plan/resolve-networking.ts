@@ -1,62 +1,44 @@
-import ipaddr from "ipaddr.js";
 import { printable } from "../../../base/text.js";
-import type { DesiredNic, DesiredVm } from "../../../model/desired.js";
-import { listFloatingIps, NETWORKS, SECURITY_GROUPS, SUBNETS } from "../api/collections.js";
+import { listFloatingIps, NETWORKS } from "../api/collections.js";
+import type { Access } from "../api/session.js";
 import type { Network } from "../api/wire.js";
 import type { Call } from "../connection.js";
-import type { Guest } from "../read/found.js";
-import { listOnce, pick, search } from "./look-up.js";
-import { OPTIONS_PATH, type Refuse, type Resolved, type VmOptions } from "./resolved.js";
+import { checkAddressing, checkReach } from "./check-addressing.js";
+import { listOnce, NETWORK, pick, search, securityGroupIn } from "./look-up.js";
+import { type ChosenNetwork, OPTIONS_PATH, type Refuse, type Resolved, type Subject } from "./resolved.js";
 
-export interface Subject {
-  vm: DesiredVm;
-  options: VmOptions;
-  guest: Guest | undefined;
-  refuse: Refuse;
+/** An external network takes a member's ports only if it is shared too. */
+async function defaultNetwork(call: Call, { refuse }: Subject): Promise<Network[] | undefined> {
+  const [access, listed] = await Promise.all([call.api.access(), listOnce(call, NETWORKS)]);
+  const usable = listed.filter(
+    (network) => NETWORK.isOurs?.(network, access) || !(access.isAdmin || network["router:external"]),
+  );
+  const inner = usable.filter((network) => !network["router:external"]);
+  const choices = inner.length > 0 ? inner : usable;
+  if (choices.length === 1) return choices;
+  const names = usable.map(({ name, id }) => name || id).join(", ") || "none";
+  return refuse("networks", printable(`Say which network to use, or give [] for none. The project has: ${names}.`));
 }
 
-function contains(cidr: string, address: string): boolean {
-  const [range, parsed] = [ipaddr.parseCIDR(cidr), ipaddr.parse(address)];
-  return parsed.kind() === range[0].kind() && parsed.match(range);
-}
-
-// A guest takes these from the subnet, so a spec can only agree with it.
-async function checkAddressing(call: Call, nic: DesiredNic, network: Network, refuse: Refuse): Promise<void> {
-  const { address, prefixLength, gateway, dns, mtu } = nic;
-  if (mtu !== undefined && mtu !== network.mtu) refuse("mtu", `The network decides the MTU, which is ${network.mtu}.`);
-  if (address === undefined && gateway === undefined && dns === undefined) return;
-  const all = await listOnce(call, SUBNETS, { network_id: network.id });
-  const subnets = all.filter(({ cidr }) => address === undefined || contains(cidr, address));
-  const cidrs = all.map(({ cidr }) => cidr).join(", ") || "none";
-  if (subnets.length === 0) return refuse("address", `This is in no subnet of the network. It has: ${cidrs}.`);
-  const agrees = {
-    address: prefixLength === undefined || subnets.some(({ cidr }) => cidr.endsWith(`/${prefixLength}`)),
-    gateway: gateway === undefined || subnets.some(({ gateway_ip }) => gateway_ip === gateway),
-    dns: dns === undefined || subnets.some((subnet) => dns.every((one) => subnet.dns_nameservers.includes(one))),
-  };
-  for (const [field, isSo] of Object.entries(agrees)) {
-    if (!isSo) refuse(field, `This differs from the subnet (${cidrs}), which decides it. Change one of the two.`);
-  }
-}
-
-async function resolveNetworks(call: Call, { vm, guest, refuse }: Subject): Promise<Network[] | undefined> {
-  if (!vm.networks) {
-    if (guest) return undefined;
-    const own = (await listOnce(call, NETWORKS)).filter((network) => !network["router:external"]);
-    if (own.length === 1) return own;
-    const names = own.map(({ name, id }) => name || id).join(", ") || "none";
-    return refuse("networks", printable(`Say which network to use, or give [] for none. The project has: ${names}.`));
-  }
+async function resolveNetworks(call: Call, subject: Subject): Promise<Network[] | undefined> {
+  const { vm, guest, refuse } = subject;
+  if (!vm.networks) return guest ? undefined : defaultNetwork(call, subject);
   const networks = await Promise.all(
     vm.networks.map(async (nic, index) => {
       const here: Refuse = (field, message) => refuse(`networks[${index}].${field}`, message);
-      const network = await search(call, ["network", NETWORKS], nic.network, (why) => here("network", why));
-      if (network) await checkAddressing(call, nic, network, here);
+      const network = await search(call, NETWORK, nic.network, (why) => here("network", why));
+      if (network) await checkAddressing(call, subject, nic, network, here);
       return network ?? [];
     }),
   );
   return networks.flat();
 }
+
+const toChosen = (network: Network, { isAdmin, projectId }: Access): ChosenNetwork => ({
+  id: network.id,
+  mayChoose: isAdmin || (network.project_id ?? projectId) === projectId,
+  hasPortSecurity: network.port_security_enabled !== false,
+});
 
 async function resolveSecurityGroups(call: Call, { options, refuse }: Subject): Promise<Resolved["securityGroups"]> {
   if (!options.securityGroups) return undefined;
@@ -64,7 +46,7 @@ async function resolveSecurityGroups(call: Call, { options, refuse }: Subject): 
   const groups = new Map<string, string>();
   for (const [index, word] of options.securityGroups.entries()) {
     const fail = (why: string): void => refuse(`${OPTIONS_PATH}.securityGroups[${index}]`, why);
-    const group = await search(call, ["security group", SECURITY_GROUPS, { project_id: projectId }], word, fail);
+    const group = await search(call, securityGroupIn(projectId), word, fail);
     if (group) groups.set(group.id, word);
   }
   return [...groups].map(([id, name]) => ({ id, name }));
@@ -90,7 +72,7 @@ async function resolveFloatingIp(call: Call, { options, guest, refuse }: Subject
 export async function resolveNetworking(
   call: Call,
   subject: Subject,
-): Promise<Pick<Resolved, "networkIds" | "securityGroups" | "floatingIp">> {
+): Promise<Pick<Resolved, "networks" | "securityGroups" | "floatingIp">> {
   const [networks, securityGroups, floatingIp] = await Promise.all([
     resolveNetworks(call, subject),
     resolveSecurityGroups(call, subject),
@@ -103,5 +85,9 @@ export async function resolveNetworking(
   if (floatingIp && (vm.networks ?? guest?.nics)?.length === 0) {
     refuse(`${OPTIONS_PATH}.floatingIp`, "A floating IP needs an interface. Declare a network.");
   }
-  return { networkIds: networks?.map(({ id }) => id), securityGroups, floatingIp };
+  if (networks?.some(({ id }) => !guest?.detail.ports.some(({ network_id }) => network_id === id))) {
+    await checkReach(call, subject, networks);
+  }
+  const access = await call.api.access();
+  return { networks: networks?.map((network) => toChosen(network, access)), securityGroups, floatingIp };
 }

@@ -5,8 +5,7 @@ import { listServerGroups, listZones } from "../api/collections.js";
 import type { Call } from "../connection.js";
 import { fleetPrefix } from "../labels.js";
 import { pick } from "./look-up.js";
-import type { Subject } from "./resolve-networking.js";
-import { OPTIONS_PATH, type OwnGroup, type Resolved } from "./resolved.js";
+import { OPTIONS_PATH, type OwnGroup, type Resolved, type Subject } from "./resolved.js";
 
 const HOST_ON_CREATE = 74;
 
@@ -18,8 +17,8 @@ function ownGroup({ fleet, group, placement }: DesiredVm): OwnGroup | undefined 
 }
 
 /** The server group that the VM belongs in. Nova lets a server join one only when it is created. */
-export async function resolveGroup(call: Call, subject: Subject, warnings: string[]): Promise<Resolved["group"]> {
-  const { vm, options, guest, refuse } = subject;
+export async function resolveGroup(call: Call, subject: Subject): Promise<Resolved["group"]> {
+  const { vm, options, guest, refuse, warn } = subject;
   const listGroups = () => call.context.once("server groups", () => listServerGroups(call.api));
   const path = `${OPTIONS_PATH}.serverGroup`;
   const late = "Nova lets a server join a server group only when it is created";
@@ -44,7 +43,7 @@ export async function resolveGroup(call: Call, subject: Subject, warnings: strin
     return refuse(field, `${late}, and this one is in no ${own.policy} group. ${weaker}, or make the VM anew.`);
   }
   if (joined?.policy === "anti-affinity") return joined;
-  warnings.push(`${vm.name} is not kept apart from the rest of its group: ${late}.`);
+  warn(`${vm.name} is not kept apart from the rest of its group: ${late}.`);
   return own;
 }
 

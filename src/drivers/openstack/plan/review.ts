@@ -3,11 +3,13 @@ import type { Problem } from "../../../base/errors.js";
 import { plural } from "../../../base/text.js";
 import type { Intent, Review } from "../../driver.js";
 import type { Api } from "../api/api.js";
-import { listServerGroups } from "../api/collections.js";
+import { listServerGroups, readLimits } from "../api/collections.js";
 import { tolerate } from "../api/errors.js";
 import type { ServerGroup } from "../api/wire.js";
+import type { Call } from "../connection.js";
 import { type Detail, isGuest } from "../read/found.js";
 import { isWantedFloatingIp, needsResize } from "./needs.js";
+import { findRebuildObstacle } from "./rebuild-source.js";
 import type { Resolved } from "./resolved.js";
 
 type Work = readonly Intent<Detail, Resolved>[];
@@ -20,7 +22,6 @@ interface Quota {
   used: number | undefined;
 }
 
-const limitsSchema = z.object({ absolute: z.record(z.string(), z.number()) });
 const usageSchema = z.optional(z.object({ limit: z.number(), used: z.number() }));
 const networkQuotaSchema = z.object({ port: usageSchema, floatingip: usageSchema });
 
@@ -29,10 +30,6 @@ const isNew = ({ have }: Work[number]): boolean => !have?.detail.server;
 // Only growth counts: what one step frees may come too late for another.
 const total = (work: Work, growth: (intent: Work[number]) => number): number =>
   work.reduce((sum, intent) => sum + Math.max(growth(intent), 0), 0);
-
-async function readLimits(api: Api, service: "compute" | "volume"): Promise<Record<string, number>> {
-  return (await tolerate([403, 404], api.get(service, "/limits", "limits", limitsSchema)))?.absolute ?? {};
-}
 
 function groupQuotas(work: Work, groups: readonly ServerGroup[], limits: Record<string, number>): Quota[] {
   const joining = work.filter(isNew).flatMap(({ want }) => want.resolved.group ?? []);
@@ -64,7 +61,7 @@ async function computeQuotas(api: Api, work: Work): Promise<Quota[]> {
 async function networkQuotas(api: Api, work: Work): Promise<Quota[]> {
   const ports = total(
     work,
-    ({ have, want }) => (want.resolved.networkIds?.length ?? 0) - (have?.detail.ports.length ?? 0),
+    ({ have, want }) => (want.resolved.networks?.length ?? 0) - (have?.detail.ports.length ?? 0),
   );
   const addresses = total(work, ({ have, want }) => {
     const { floatingIp } = want.resolved;
@@ -129,8 +126,13 @@ function sharedAddresses(work: Work): Problem[] {
   return [...repeated].map((address) => ({ path: "", message: `Several VMs declare the floating IP ${address}.` }));
 }
 
-export async function review(api: Api, work: Work): Promise<Review> {
+export async function review(call: Call, work: Work): Promise<Review> {
+  const { api } = call;
   const quotas = await Promise.all([computeQuotas(api, work), networkQuotas(api, work), volumeQuotas(api, work)]);
-  const refused = [...quotas.flat().flatMap(overQuota), ...sharedAddresses(work)];
+  const refused: Review["refused"] = [...quotas.flat().flatMap(overQuota), ...sharedAddresses(work)];
+  for (const { have, want } of work) {
+    const obstacle = have && isGuest(have) ? await findRebuildObstacle(call, have, want) : undefined;
+    if (obstacle) refused.push({ path: "", message: obstacle, code: "unsupported" });
+  }
   return { refused, warnings: [...new Set(work.flatMap(resizeWarning))] };
 }

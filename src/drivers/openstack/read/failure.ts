@@ -31,12 +31,38 @@ const actionSchema = z.object({
   events: z._default(z.array(z.object({ event: z.string(), result: maybeText, details: maybeText })), () => []),
 });
 
-/** What an action's record says went wrong. Only an administrator is told more than the step, hence the `guess`. */
-export async function awaitActionError(call: Call, path: string, guess: string): Promise<string> {
-  const event = await patiently(call, async () => {
-    const action = await tolerate([403, 404], call.api.get("compute", path, "instanceAction", actionSchema));
-    return action ? action.events.find(({ result }) => result === "Error") : null;
+const actionsSchema = z.array(z.object({ request_id: z.string() }));
+
+// The steps in which Nova looks for a host.
+const SCHEDULING =
+  /^(conductor_(schedule_and_build_instances|migrate_server|live_migrate_instance)|cold_migrate|rebuild_server)$/;
+
+/** A step of an action that failed. */
+export interface FailedStep {
+  reason: string;
+  foundNoHost: boolean;
+}
+
+/**
+ * What the record of an action, by default the server's last, says went wrong. Only an administrator is told more than
+ * the step, hence the `guess`.
+ */
+export async function awaitFailedStep(
+  call: Call,
+  { id, requestId }: { id: string; requestId?: string | undefined },
+  guess: string,
+): Promise<FailedStep> {
+  const path = `/servers/${id}/os-instance-actions`;
+  const read = <T>(tail: string, key: string, schema: z.ZodMiniType<T>): Promise<T | undefined> =>
+    tolerate([403, 404], call.api.get("compute", path + tail, key, schema));
+  const request = requestId ?? (await read("", "instanceActions", actionsSchema))?.[0]?.request_id;
+  const failed = await patiently(call, async () => {
+    const action = request === undefined ? undefined : await read(`/${request}`, "instanceAction", actionSchema);
+    const events = action?.events.filter(({ result }) => result === "Error") ?? [];
+    return action && events.length === 0 ? undefined : events;
   });
-  if (!event) return guess;
-  return event.details ? redact(event.details) : `${redact(event.event)} failed. ${guess}`;
+  const [first] = failed ?? [];
+  if (!failed || !first) return { reason: guess, foundNoHost: false };
+  const reason = first.details ? redact(first.details) : `${redact(first.event)} failed. ${guess}`;
+  return { reason, foundNoHost: failed.every(({ event }) => SCHEDULING.test(event)) };
 }

@@ -1,9 +1,10 @@
+import { DroverError } from "../../../base/errors.js";
 import type { Mark } from "../../../model/mark.js";
 import type { Found, FoundDisk, FoundNic } from "../../observed.js";
 import type { FloatingIp, Port, Server, Volume } from "../api/wire.js";
 import { decodeDescription } from "../description.js";
 import { diskName, isKept, isLabel, labelOf, markIn, readPortName, UID } from "../labels.js";
-import { bootsFromVolume, conditionOf, hostOf } from "./server-state.js";
+import { attachmentsOf, bootsFromVolume, conditionOf, hostOf } from "./server-state.js";
 
 /** What hangs on servers, as Neutron and Cinder list it. */
 export interface Parts {
@@ -24,10 +25,24 @@ export type Guest = Found<Detail & { server: Server }>;
 
 export const isGuest = (found: Found<Detail>): found is Guest => found.detail.server !== undefined;
 
+export function asGuest(found: Found<Detail>): Guest {
+  if (isGuest(found)) return found;
+  throw new DroverError("not-found", `${found.name} has no server. Apply its fleet to make one.`);
+}
+
 export const isAttached = (volume: Volume, server: Server): boolean =>
-  server["os-extended-volumes:volumes_attached"].some(({ id }) => id === volume.id);
+  attachmentsOf(server).some(({ id }) => id === volume.id);
 
 const toDisk = (volume: Volume): FoundDisk => ({ name: diskName(volume), id: volume.id, sizeMiB: volume.size * 1024 });
+
+export function imageIdOf({ detail: { server, rootVolume } }: Guest): string | undefined {
+  const id = typeof server.image === "object" ? server.image?.id : rootVolume?.volume_image_metadata?.image_id;
+  return id ?? undefined;
+}
+
+/** The ids of the attached volumes that are neither the root disk nor a disk that Drover can name. */
+export const unnamedVolumeIds = ({ detail: { server, rootVolume, volumes } }: Guest): string[] =>
+  attachmentsOf(server).flatMap(({ id }) => ([rootVolume, ...volumes].some((one) => one?.id === id) ? [] : id));
 
 /** Nova's name for the network of each MAC, in the order in which it lists them. */
 export function networksByMac(server: Server): Map<string, string> {

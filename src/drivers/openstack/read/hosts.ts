@@ -4,6 +4,7 @@ import type { Api } from "../api/api.js";
 import { tolerate } from "../api/errors.js";
 
 const serviceSchema = z.object({
+  id: z.string(),
   host: z.string(),
   zone: z.string(),
   state: z.string(),
@@ -23,14 +24,20 @@ const HYPERVISORS = {
   version: "2.53",
 } as const;
 
-/** The compute hosts, or none for a user who may not see them. */
-export async function listHosts(api: Api): Promise<FoundHost[]> {
+/** Each host's compute service, or `undefined` for a user who may not see them. */
+export async function listServices(api: Api): Promise<z.infer<typeof serviceSchema>[] | undefined> {
   const path = "/os-services?binary=nova-compute";
   // At this version, the services of a cell that is down are left out instead of being listed in part.
   const reply = await tolerate([403, 404], api.send("compute", "GET", path, undefined, { version: "2.53" }));
-  if (!reply) return [];
+  return reply?.read("services", z.array(serviceSchema));
+}
+
+/** The compute hosts, or none for a user who may not see them. */
+export async function listHosts(api: Api): Promise<FoundHost[]> {
+  const services = await listServices(api);
+  if (!services) return [];
   const hypervisors = (await tolerate([403], api.list(HYPERVISORS))) ?? [];
-  return reply.read("services", z.array(serviceSchema)).flatMap(({ host, zone, state, status }): FoundHost[] => {
+  return services.flatMap(({ host, zone, state, status }): FoundHost[] => {
     const hypervisor = hypervisors.find(({ service }) => service.host === host);
     if (!hypervisor) return [];
     // Not a silence: Nova still knows which servers are there.

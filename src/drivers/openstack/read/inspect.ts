@@ -2,11 +2,11 @@ import { isDroverError, throwIfAborted } from "../../../base/errors.js";
 import type { Inventory, Sighting, Silence, VmRef } from "../../observed.js";
 import { getVolume, listFloatingIps, listVolumes, PORTS, SERVERS } from "../api/collections.js";
 import { namedSchema, type Port, type Server, type Volume } from "../api/wire.js";
-import { type Call, MOST_FILTERS } from "../connection.js";
+import type { Call } from "../connection.js";
 import { labelOf, markIn, markKeys, UID } from "../labels.js";
 import { type Detail, describeLeftovers, describeServer, type Guest, networksByMac, type Parts } from "./found.js";
 import { listHosts } from "./hosts.js";
-import { isGone, isStub, uidOf } from "./server-state.js";
+import { attachmentsOf, isGone, isStub, uidOf } from "./server-state.js";
 
 const DOWN_CELL: Silence = { host: null, reason: "a cell of Nova does not answer" };
 
@@ -18,15 +18,7 @@ function asSilence(error: unknown, { context }: Call): Silence {
 }
 
 const hasVolumes = (server: Server): boolean =>
-  server["os-extended-volumes:volumes_attached"].length > 0 || !!markIn(server.metadata).mark?.disks.length;
-
-async function listPorts({ api }: Call, key: string, values: readonly string[]): Promise<Port[]> {
-  if (values.length === 0) return [];
-  return api.list(
-    PORTS,
-    values.length > MOST_FILTERS ? { project_id: (await api.access()).projectId } : { [key]: values },
-  );
-}
+  attachmentsOf(server).length > 0 || !!markIn(server.metadata).mark?.disks.length;
 
 // Nova's listing has the names, but lags behind a port that was just attached.
 async function nameNetworks({ api, context }: Call, servers: readonly Server[], ports: readonly Port[]) {
@@ -49,30 +41,31 @@ async function readVolumes({ api }: Call, servers: readonly Server[], uids: read
   if (wanted.length === 0) return [];
   if (wanted.length > 1 || uid === undefined) return listVolumes(api);
   const listed = await listVolumes(api, { [UID]: uid });
-  const attached = owners.flatMap((server) => server["os-extended-volumes:volumes_attached"]);
+  const attached = owners.flatMap((server) => attachmentsOf(server));
   const rest = attached.filter(({ id }) => !listed.some((volume) => volume.id === id));
   const fetched = await Promise.all(rest.map(({ id }) => getVolume(api, id)));
   return [...listed, ...fetched.filter((volume) => volume !== undefined)];
 }
 
-async function readNetworking(call: Call, servers: readonly Server[], uids: readonly string[]) {
-  const ids = servers.map(({ id }) => id);
-  const [attached, left, floatingIps] = await Promise.all([
-    listPorts(call, "device_id", ids),
-    listPorts(call, "description", uids.map(labelOf)),
-    listFloatingIps(call.api),
+type Networking = Pick<Parts, "ports" | "floatingIps">;
+
+async function readNetworking(call: Call, ids: readonly string[], uids: readonly string[]): Promise<Networking> {
+  const refs = [...ids.map((server) => ({ server })), ...uids.map((uid) => ({ uid }))];
+  const [ports, floatingIps] = await Promise.all([
+    call.ports.look(refs, call.context),
+    call.floatingIps.look([], call.context),
   ]);
-  const ports = [...new Map([...left, ...attached].map((port) => [port.id, port])).values()];
-  return { ports, floatingIps, networkNames: await nameNetworks(call, servers, ports) };
+  return { ports, floatingIps };
 }
 
 /** One server with its ports and volumes as they are now. */
 export async function inspect(call: Call, server: Server): Promise<Guest> {
   const [networking, volumes] = await Promise.all([
-    readNetworking(call, [server], []),
+    readNetworking(call, [server.id], []),
     readVolumes(call, [server], []),
   ]);
-  return describeServer(server, { ...networking, volumes });
+  const networkNames = await nameNetworks(call, [server], networking.ports);
+  return describeServer(server, { ...networking, networkNames, volumes });
 }
 
 /** Without Cinder's answer a server with volumes would seem to have lost them, so it is not reported at all. */
@@ -121,13 +114,24 @@ export async function lookup(call: Call, refs: readonly VmRef[]): Promise<Sighti
   const isAsked = (server: Server): boolean =>
     ids.has(server.id) || wanted.has(uidOf(server)) || uids.some((uid) => server.tags.includes(labelOf(uid)));
   try {
-    const listed = (await call.servers.look(refs, call.context)).filter((server) => !isGone(server));
+    // Most looks find each server where it was, so its ports are asked for at the same time.
+    const known = refs.flatMap(({ id }) => id ?? []);
+    const [all, early] = await Promise.all([
+      call.servers.look(refs, call.context),
+      known.length === refs.length ? readNetworking(call, known, []) : undefined,
+    ]);
+    const listed = all.filter((server) => !isGone(server));
     const servers = listed.filter(isAsked);
     const absent = withoutServer(uids, servers);
-    const [parts, volumes] = await Promise.all([
-      readNetworking(call, servers, absent),
+    const bound = new Set(early?.ports.map(({ device_id, mac_address }) => `${device_id} ${mac_address}`));
+    const isCovered = (server: Server): boolean =>
+      ids.has(server.id) && [...networksByMac(server).keys()].every((mac) => bound.has(`${server.id} ${mac}`));
+    const present = servers.map(({ id }) => id);
+    const [networking, volumes] = await Promise.all([
+      early && absent.length === 0 && servers.every(isCovered) ? early : readNetworking(call, present, absent),
       readVolumes(call, servers, absent).catch((error: unknown) => asSilence(error, call)),
     ]);
+    const parts = { ...networking, networkNames: await nameNetworks(call, servers, networking.ports) };
     return sight(absent.length > 0 ? [...servers, ...listed.filter(isStub)] : servers, absent, parts, volumes);
   } catch (error) {
     return { found: [], silent: [asSilence(error, call)] };

@@ -21,6 +21,12 @@ export const isIdle = (server: Server): boolean => !taskOf(server) && server.sta
 export const isShelved = (server: Server): boolean => server.status.startsWith("SHELVED");
 export const awaitsVerdict = (server: Server): boolean => server.status === "VERIFY_RESIZE";
 export const bootsFromVolume = (server: Server): boolean => !server.image;
+/** Nova takes metadata and tags only in these states. */
+export const takesMetadata = (server: Server): boolean =>
+  ["active", "stopped", "paused", "suspended"].includes(server["OS-EXT-STS:vm_state"] ?? "");
+export const isRescued = (server: Server): boolean => server.status === "RESCUE";
+export const attachmentsOf = (server: Server): Server["os-extended-volumes:volumes_attached"] =>
+  server["os-extended-volumes:volumes_attached"];
 /** Its build failed, so it has never held data. */
 export const neverRan = (server: Server): boolean =>
   server.status === "ERROR" && server["OS-SRV-USG:launched_at"] === null;
@@ -54,7 +60,7 @@ function powerOf(server: Server): VmState {
 export function conditionOf(server: Server): Pick<Found, "state" | "phase" | "reason"> {
   const state = powerOf(server);
   if (!isIdle(server)) return { state, phase: "busy", reason: `Nova is at work on it (${taskOf(server) ?? "build"})` };
-  if (server.status === "RESCUE") return { state, phase: "busy", reason: "it is in rescue mode" };
+  if (isRescued(server)) return { state, phase: "busy", reason: "it is in rescue mode" };
   if (awaitsVerdict(server)) return { state, phase: "unconfirmed" };
   if (neverRan(server)) return { state, phase: "partial", reason: `its build failed: ${faultOf(server)}` };
   if (server.status === "ERROR") return { state, phase: "settled", reason: faultOf(server) };

@@ -1,17 +1,18 @@
-import { DroverError, ValidationError } from "../../../base/errors.js";
-import { isDisruptive } from "../../../model/change.js";
+import { DroverError, isDroverError, ValidationError } from "../../../base/errors.js";
+import { isDearer } from "../../cost.js";
 import type { Found } from "../../observed.js";
+import type { Port } from "../api/wire.js";
 import type { Call } from "../connection.js";
 import { encodeDescription } from "../description.js";
 import { diff, listDifferences } from "../plan/diff.js";
-import { matchPorts, needsResize, rebuildCause } from "../plan/needs.js";
+import { droppedMetadata, matchPorts, needsResize, rebuildCause } from "../plan/needs.js";
 import type { Want } from "../plan/resolved.js";
 import { type Detail, type Guest, isGuest } from "../read/found.js";
 import { inspect } from "../read/inspect.js";
-import { awaitsVerdict, neverRan } from "../read/server-state.js";
+import { awaitsVerdict, neverRan, takesMetadata } from "../read/server-state.js";
 import { createServer, findByUid } from "./create.js";
-import { markFor, putTags, takesMetadata } from "./marking.js";
-import { convergePorts, deletePort, listOwnPorts } from "./ports.js";
+import { deleteMetadata, markFor, putTags } from "./marking.js";
+import { convergePorts, deletePort, listOwnPorts, preparePorts } from "./ports.js";
 import { setPower, start, stop } from "./power.js";
 import { rebuild } from "./rebuild.js";
 import { deleteServer } from "./remove.js";
@@ -25,9 +26,11 @@ function assertAsPlanned(handle: ServerHandle, planned: Guest | undefined, want:
   if ("refused" in now) throw new ValidationError(`VM ${want.vm.name}`, now.refused);
   const before = planned ? diff(planned, want) : { downtime: "stop" as const, loses: [] };
   if ("refused" in before) return;
-  const isDearer = isDisruptive(now.downtime) && !isDisruptive(before.downtime) && planned?.phase !== "busy";
-  if (!isDearer && now.loses.every((loss) => before.loses.some((allowed) => allowed === loss))) return;
-  throw handle.error("conflict", `${want.vm.name} has changed since it was read, so it was left alone. Plan again.`);
+  if (!isDearer(now, planned?.phase === "busy" ? { ...before, downtime: "restart" } : before)) return;
+  throw handle.error(
+    "plan-changed",
+    `${want.vm.name} has changed since it was read, so it was left alone. Plan again.`,
+  );
 }
 
 async function rename(handle: ServerHandle, { vm }: Want): Promise<void> {
@@ -54,6 +57,21 @@ async function keepsResizeOpen(handle: ServerHandle, want: Want): Promise<boolea
   return false;
 }
 
+/** Changes the volumes and ports. A server that is stopped for a change which the cloud then refuses is started again. */
+async function changeParts(handle: ServerHandle, want: Want): Promise<Port[]> {
+  const isNeeded = handle.found.state === "running" && want.vm.state === "running";
+  await preparePorts(handle, want);
+  if (want.vm.state === "stopped" || matchPorts(handle.found, want).isDisruptive) await stop(handle);
+  try {
+    await convergeVolumes(handle, want);
+    return await convergePorts(handle, want);
+  } catch (error) {
+    const isFinal = isDroverError(error) && !error.retryable && !error.outcomeUnknown;
+    if (isFinal && isNeeded) await start(handle).catch(() => undefined);
+    throw error;
+  }
+}
+
 async function update(handle: ServerHandle, want: Want): Promise<Guest> {
   const { vm, resolved } = want;
   if (awaitsVerdict(handle.server) && (await keepsResizeOpen(handle, want))) return handle.found;
@@ -64,14 +82,16 @@ async function update(handle: ServerHandle, want: Want): Promise<Guest> {
   if (rebuildsFirst) await rebuild(handle, { ...want, mark: { ...want.mark, ...partsOf(before) } }, []);
   else if (before.state === "error" && vm.state === "stopped") await stop(handle);
   else if (before.state === "error" || before.state === "paused") await start(handle);
-  else if (!takesMetadata(handle) && (isChanging || vm.state === "running")) await start(handle);
-  if (!takesMetadata(handle)) return handle.found;
+  else if (!takesMetadata(handle.server) && (isChanging || vm.state === "running")) await start(handle);
+  if (!takesMetadata(handle.server)) return handle.found;
 
   const wasRunning = handle.found.state === "running";
-  if (vm.state === "stopped" || matchPorts(handle.found, want).isDisruptive) await stop(handle);
   await rename(handle, want);
-  await convergeVolumes(handle, want);
-  const ports = await convergePorts(handle, want);
+  await deleteMetadata(handle, droppedMetadata(handle.found, want));
+  const { api } = handle.call;
+  const requestsBefore = api.requests;
+  const ports = await changeParts(handle, want);
+  const hasTouchedParts = api.requests > requestsBefore;
 
   if (rebuilds && !rebuildsFirst) {
     // First what can fail without loss. The new image may need the new size, too.
@@ -81,7 +101,7 @@ async function update(handle: ServerHandle, want: Want): Promise<Guest> {
   }
   // Before a resize, since VERIFY_RESIZE takes no metadata.
   const mark = markFor(want, ports);
-  await handle.reread();
+  await handle.refresh();
   await handle.putMark({ ...mark, id: mark.id && handle.found.id }, resolved.options.metadata);
   await putTags(handle, vm.tags);
 
@@ -92,7 +112,7 @@ async function update(handle: ServerHandle, want: Want): Promise<Guest> {
     if (!isGated) await confirm(handle);
   }
   if (!awaitsVerdict(handle.server)) await setPower(handle, vm.state);
-  return handle.reinspect();
+  return hasTouchedParts ? handle.reinspect() : handle.found;
 }
 
 /** The disks and interfaces stay in the mark until they have been dealt with. */
@@ -100,7 +120,7 @@ const partsOf = ({ mark }: Guest) => mark && { disks: mark.disks, nics: mark.nic
 
 async function create(call: Call, want: Want): Promise<Guest> {
   const server = await createServer(call, want);
-  const [found, own] = await Promise.all([inspect(call, server), listOwnPorts(call.api, want.mark.uid)]);
+  const [found, own] = await Promise.all([inspect(call, server), listOwnPorts(call, want.mark.uid)]);
   const { kept } = matchPorts(found, want);
   // A request for a port may have been carried out after its reply was given up on.
   if (!kept.includes(undefined)) for (const port of own) if (!port.device_id) await deletePort(call.api, port);
@@ -116,12 +136,11 @@ export async function converge(call: Call, have: Found<Detail> | undefined, want
   if (!known) return create(call, want);
 
   const handle = new ServerHandle(call, known);
-  await handle.ready();
+  const { state, phase, reason } = await handle.survey();
   if (neverRan(handle.server) && handle.found.mark) {
     await deleteServer(call, handle.server);
     return create(call, want);
   }
-  const { state, phase, reason } = await handle.reinspect();
   if (state === "unknown" || phase === "busy") {
     throw new DroverError("busy", `${want.vm.name} cannot be changed now: ${reason}.`, { vm: want.vm.key });
   }

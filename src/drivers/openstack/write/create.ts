@@ -6,7 +6,9 @@ import type { Call } from "../connection.js";
 import { encodeDescription } from "../description.js";
 import { ATTEMPT, fleetPrefix, labelOf, markToMetadata } from "../labels.js";
 import type { Want } from "../plan/resolved.js";
-import { awaitFault } from "../read/failure.js";
+import { awaitFailedStep, awaitFault } from "../read/failure.js";
+import { findUpload } from "../read/images.js";
+import { outlast } from "../read/outlast.js";
 import { isGone, isIdle, isStub, uidOf } from "../read/server-state.js";
 import { markFor } from "./marking.js";
 import { deletePort, providePorts } from "./ports.js";
@@ -19,6 +21,7 @@ const LATE_ARRIVAL_MS = 10_000;
 
 interface Build {
   want: Want;
+  imageId: string;
   ports: Port[];
   volumes: Volume[];
   /** A server of this uid may exist, so its ports and volumes must stay. */
@@ -30,9 +33,9 @@ export function encodeUserData({ vm }: Want): string | undefined {
   return text === undefined ? undefined : Buffer.from(text).toString("base64");
 }
 
-function serverBody({ want, ports, volumes }: Build, attempt: string): object {
+function serverBody({ want, imageId, ports, volumes }: Build, attempt: string): object {
   const { vm, resolved } = want;
-  const { options, imageId } = resolved;
+  const { options } = resolved;
   const home = options.bootFromVolume
     ? { destination_type: "volume", volume_size: (vm.rootDiskMiB ?? 0) / 1024, volume_type: vm.storage }
     : { destination_type: "local" };
@@ -93,6 +96,7 @@ async function send(call: Call, build: Build, groupId: string | undefined): Prom
 
 /** Waits for every server of the uid, and keeps one. Only the answers to this driver's own requests are deleted. */
 async function awaitBuild(call: Call, { mark: { uid }, vm }: Want, id: string): Promise<Server> {
+  await outlast(call, id, "BUILD");
   const built = await call.servers.until([{ uid, id }], call.context, (all) => {
     const servers = withUid(all, uid);
     return servers.every(isIdle) && !all.some((one) => one.id === id && isStub(one)) ? servers : undefined;
@@ -117,11 +121,11 @@ async function build(call: Call, state: Build, groupId: string | undefined): Pro
   const { vm } = state.want;
   const server = await awaitBuild(call, state.want, await send(call, state, groupId));
   if (server.status !== "ERROR" || !call.attempts.delete(server.metadata[ATTEMPT] ?? "")) return server;
-  const fault = await awaitFault(call, server);
+  const [fault, { foundNoHost }] = await Promise.all([awaitFault(call, server), awaitFailedStep(call, server, "")]);
   // It holds no data, and would use up quota.
   await deleteServer(call, server);
   state.mayExist = false;
-  const code = /no valid host/i.test(fault) ? "no-capacity" : "platform";
+  const code = foundNoHost ? "no-capacity" : "platform";
   throw new DroverError(code, `Nova could not build ${vm.name}: ${fault}`, { vm: vm.key, cause: { message: fault } });
 }
 
@@ -138,17 +142,18 @@ export async function findByUid(call: Call, want: Want): Promise<Server | undefi
 
 /** Makes a server around the uid's ports and volumes. If that provably fails, what was made for it goes too. */
 export async function createServer(call: Call, want: Want): Promise<Server> {
-  const { imageId, networkIds, group } = want.resolved;
-  if (imageId === undefined || networkIds === undefined) {
-    throw new DroverError("conflict", `${want.vm.name} has been deleted since the plan. Plan again.`, {
+  const { networks, group } = want.resolved;
+  const { imageSource } = want.vm;
+  const imageId = imageSource ? (await findUpload(call.api, imageSource.checksum))?.id : want.resolved.imageId;
+  if (imageId === undefined || networks === undefined) {
+    throw new DroverError("conflict", `${want.vm.name} or its image has been deleted since the plan. Plan again.`, {
       vm: want.vm.key,
     });
   }
-  const state: Build = { want, ports: [], volumes: [], mayExist: false };
+  const state: Build = { want, imageId, ports: [], volumes: [], mayExist: false };
   const undo: (() => Promise<void>)[] = [() => sweepGroups(call, fleetPrefix(want.vm.fleet))];
   try {
-    const none = networkIds.map(() => undefined);
-    state.ports = await providePorts(call.api, want, none, (port) => undo.push(() => deletePort(call.api, port)));
+    state.ports = await providePorts(call, want, (port) => undo.push(() => deletePort(call.api, port)));
     state.volumes = await provideVolumes(call, want, [], (volume) => undo.push(() => deleteVolume(call, volume)));
     return await inTurn(call, group, (groupId) => build(call, state, groupId));
   } catch (error) {

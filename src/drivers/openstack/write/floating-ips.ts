@@ -3,11 +3,13 @@ import type { Api } from "../api/api.js";
 import { listFloatingIps } from "../api/collections.js";
 import type { FloatingIp, Port } from "../api/wire.js";
 import { labelOf } from "../labels.js";
-import { isWantedFloatingIp } from "../plan/needs.js";
+import { addressesOf, isWantedFloatingIp } from "../plan/needs.js";
 import type { Want } from "../plan/resolved.js";
 
-export async function associate(api: Api, { id }: Pick<FloatingIp, "id">, port: Port | undefined): Promise<void> {
-  await api.send("network", "PUT", `/floatingips/${id}`, { floatingip: { port_id: port?.id ?? null } });
+/** Neutron must be told the `address` where a port has several. */
+export async function associate(api: Api, { id }: FloatingIp, port: Port | undefined, address?: string | null) {
+  const floatingip = { port_id: port?.id ?? null, fixed_ip_address: address ?? undefined };
+  await api.send("network", "PUT", `/floatingips/${id}`, { floatingip });
 }
 
 /** Gives the first port its declared floating IP and no other. One that we allocated is released when it goes. */
@@ -28,9 +30,15 @@ export async function convergeFloatingIp(api: Api, want: Want, port: Port | unde
     await (ip.description === label ? api.delete("network", `/floatingips/${ip.id}`) : associate(api, ip, undefined));
   }
   if (!floatingIp || !port || chosen?.port_id) return;
-  if (chosen) return associate(api, chosen, port);
+  const address = [want.nics?.[0]?.address, ...addressesOf(port)].find((one) => one && !one.includes(":"));
+  if (chosen) return associate(api, chosen, port, address);
   if ("networkId" in floatingIp) {
-    const floatingip = { floating_network_id: floatingIp.networkId, port_id: port.id, description: label };
+    const floatingip = {
+      floating_network_id: floatingIp.networkId,
+      port_id: port.id,
+      fixed_ip_address: address,
+      description: label,
+    };
     await api.send("network", "POST", "/floatingips", { floatingip });
   }
 }

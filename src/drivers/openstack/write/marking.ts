@@ -5,21 +5,27 @@ import { assertOwned } from "../../ownership.js";
 import { listVolumes } from "../api/collections.js";
 import type { Port } from "../api/wire.js";
 import type { Call } from "../connection.js";
-import { isLabel, labelOf, markIn, markToMetadata, UID } from "../labels.js";
+import { isLabel, keyDigest, labelOf, markIn, markToMetadata, UID } from "../labels.js";
 import type { Want } from "../plan/resolved.js";
 import { type Detail, describeLeftovers, isGuest } from "../read/found.js";
+import { takesMetadata } from "../read/server-state.js";
 import { ServerHandle } from "./server-handle.js";
 import { annotate } from "./volumes.js";
 
 /** `want.mark` with the MACs that Neutron gave, and the driver's notes. */
 export function markFor({ mark, resolved }: Want, ports: readonly (Port | undefined)[], rebuild?: string): Mark {
   const nics = mark.nics.map((nic, at) => ({ ...nic, mac: ports[at]?.mac_address.toLowerCase() ?? nic.mac }));
-  return { ...mark, nics, notes: { size: resolved.sizeNote, ...(rebuild && { rebuild }) } };
+  const { rebuild: _begun, ...earlier } = mark.notes ?? {};
+  const { metadata, keyPair } = resolved.options;
+  const notes = {
+    ...earlier,
+    size: resolved.sizeNote,
+    ...(metadata && { metadata: Object.keys(metadata).map(keyDigest).join() }),
+    ...(keyPair && { keyPair }),
+    ...(rebuild && { rebuild }),
+  };
+  return { ...mark, nics, notes };
 }
-
-/** Nova takes metadata and tags only in these states. */
-export const takesMetadata = ({ server }: ServerHandle): boolean =>
-  ["active", "stopped", "paused", "suspended"].includes(server["OS-EXT-STS:vm_state"] ?? "");
 
 /** Sets the user's tags, beside the one by which a listing finds the uid. */
 export async function putTags(handle: ServerHandle, declared = handle.found.tags): Promise<void> {
@@ -30,9 +36,17 @@ export async function putTags(handle: ServerHandle, declared = handle.found.tags
   handle.assume({ tags });
 }
 
+export async function deleteMetadata(handle: ServerHandle, keys: readonly string[]): Promise<void> {
+  for (const key of keys) {
+    await handle.call.api.delete("compute", `${handle.path}/metadata/${encodeURIComponent(key)}`);
+    const { [key]: _deleted, ...metadata } = handle.server.metadata;
+    handle.assume({ metadata });
+  }
+}
+
 async function markServer(handle: ServerHandle, mark: Mark | undefined): Promise<Found<Detail>> {
   await handle.ready();
-  if (!takesMetadata(handle)) {
+  if (!takesMetadata(handle.server)) {
     // A note of intent can wait: the change that it announces is what brings the server out of this state.
     if (mark?.pending && mark.uid === handle.found.mark?.uid) return handle.found;
     const { name } = handle.found;
@@ -42,9 +56,7 @@ async function markServer(handle: ServerHandle, mark: Mark | undefined): Promise
   await handle.putMark(mark);
   await putTags(handle);
   if (mark) return handle.found;
-  for (const key of Object.keys(handle.server.metadata).filter(isLabel)) {
-    await handle.call.api.delete("compute", `${handle.path}/metadata/${encodeURIComponent(key)}`);
-  }
+  await deleteMetadata(handle, Object.keys(handle.server.metadata).filter(isLabel));
   return handle.found;
 }
 

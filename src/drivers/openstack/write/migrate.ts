@@ -1,10 +1,11 @@
 import type { Mobility } from "../../driver.js";
-import type { Found } from "../../observed.js";
+import type { Found, FoundHost } from "../../observed.js";
 import { listServerGroups } from "../api/collections.js";
 import type { Call } from "../connection.js";
 import { type Detail, type Guest, isGuest } from "../read/found.js";
 import { listHosts } from "../read/hosts.js";
 import { hostOf, isShelved } from "../read/server-state.js";
+import { hasTpm } from "../read/tpm.js";
 import { confirm } from "./resize.js";
 import type { ServerHandle } from "./server-handle.js";
 
@@ -24,20 +25,35 @@ export async function assessMove(call: Call, have: Found<Detail>): Promise<Mobil
   if (!isGuest(have) || have.host === null || isShelved(have.detail.server)) {
     return { how: "never", reason: "it is on no host" };
   }
-  const { status } = have.detail.server;
+  const { status, flavor } = have.detail.server;
   if (have.state === "unknown" || !["ACTIVE", "PAUSED", "SHUTOFF", "MIGRATING"].includes(status)) {
     return { how: "never", reason: have.reason ?? `Nova does not move a server that is ${status}` };
   }
+  if (status !== "SHUTOFF" && (await hasTpm(call, have))) {
+    return { how: "never", reason: "Nova cannot migrate a running server that has a TPM" };
+  }
+  if (status !== "SHUTOFF" && /^(true|yes|on|1)$/i.test(flavor?.extra_specs?.["hw:mem_encryption"] ?? "")) {
+    return { how: "never", reason: "Nova cannot migrate a running server whose memory is encrypted" };
+  }
+  const excluded = await excludedHosts(call, have, hosts);
+  return status === "SHUTOFF" ? { how: "cold", reason: "it is stopped", excluded } : { how: "live", excluded };
+}
+
+/** The hosts that Nova would refuse for a server, with the reason. */
+export async function excludedHosts(
+  call: Call,
+  have: Guest,
+  hosts: readonly FoundHost[],
+): Promise<Record<string, string>> {
   const zone = hosts.find(({ name }) => name === have.host)?.labels.zone;
   const taken = await hostsOfPeers(call, have);
-  const excluded = Object.fromEntries(
+  return Object.fromEntries(
     hosts.flatMap(({ name, labels, closed }) => {
       const clash = taken.includes(name) ? "a member of its server group is there" : undefined;
       const why = closed ?? (labels.zone === zone ? clash : "it is in another zone");
       return why && name !== have.host ? [[name, why]] : [];
     }),
   );
-  return status === "SHUTOFF" ? { how: "cold", reason: "it is stopped", excluded } : { how: "live", excluded };
 }
 
 /** Nova finishes or undoes a migration by itself, all but the confirmation of a cold one. */

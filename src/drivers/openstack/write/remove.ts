@@ -1,24 +1,16 @@
-import { DroverError } from "../../../base/errors.js";
+import { DroverError, ValidationError } from "../../../base/errors.js";
 import type { Found } from "../../observed.js";
 import { assertOwned } from "../../ownership.js";
-import { getServer, listFloatingIps, listVolumes } from "../api/collections.js";
+import { getServer, getVolume, listFloatingIps } from "../api/collections.js";
 import { tolerate } from "../api/errors.js";
 import type { Port, Server, Volume } from "../api/wire.js";
 import type { Call } from "../connection.js";
-import {
-  diskName,
-  fleetPrefix,
-  isKept,
-  isLabel,
-  KEPT,
-  labelOf,
-  markIn,
-  markToMetadata,
-  readPortName,
-  UID,
-} from "../labels.js";
+import { fleetPrefix, isLabel, KEPT, labelOf, markIn, markToMetadata, readPortName, UID } from "../labels.js";
+import { findRemovalObstacles, goingWithServer, nameVolume } from "../plan/removal.js";
 import { type Detail, describeLeftovers, describeServer, isGuest } from "../read/found.js";
+import { type Holdings, readHoldings } from "../read/holdings.js";
 import { awaitsVerdict, faultOf, isGone, isIdle, uidOf } from "../read/server-state.js";
+import { deleteImage, deleteVolumeSnapshots } from "./delete-snapshot.js";
 import { deletePort, listOwnPorts } from "./ports.js";
 import { stop } from "./power.js";
 import { sweepGroups } from "./server-groups.js";
@@ -42,32 +34,47 @@ export async function deleteServer({ api, servers, context }: Call, server: Serv
   }
 }
 
-async function removeGuest(handle: ServerHandle, owned: Volume[], stays: (volume: Volume) => boolean): Promise<void> {
+async function removeGuest(handle: ServerHandle, { doomed, staying }: Holdings): Promise<void> {
   const { call } = handle;
-  const { mark, name } = handle.found;
-  if (handle.server.locked) throw handle.error("conflict", `Server ${name} is locked. Unlock it to delete it.`);
-  const doomed = handle.server["os-extended-volumes:volumes_attached"].filter((one) => one.delete_on_termination);
-  const atRisk = owned.find((volume) => stays(volume) && doomed.some(({ id }) => id === volume.id));
-  if (atRisk) {
-    const advice = "Switch delete_on_termination off for it.";
-    throw handle.error("data-loss", `Nova would delete the kept volume ${atRisk.id} with ${name}. ${advice}`);
-  }
+  const { mark } = handle.found;
   // The volumes carry the mark from here on.
-  for (const volume of owned) {
-    const kept = { [KEPT]: stays(volume) ? "yes" : "no", [UID]: mark?.uid ?? "" };
+  for (const volume of [...staying, ...doomed]) {
+    const kept = { [KEPT]: staying.includes(volume) ? "yes" : "no", [UID]: mark?.uid ?? "" };
     await annotate(call, volume, { ...markToMetadata(mark, volume.metadata), ...kept });
   }
   // Deleting cuts the power, which a file system that is to be kept should be spared.
   const canStop = handle.found.state === "running" && isIdle(handle.server) && !awaitsVerdict(handle.server);
-  if (canStop && owned.some(isKept)) await stop(handle);
-  if (owned.length > 0) await handle.reread();
+  if (canStop && staying.length > 0) await stop(handle);
+  await handle.reread();
   await deleteServer(call, handle.server);
+}
+
+/** Deletes the snapshots, and gives the ids of the images that Glance holds on to. */
+async function removeSnapshots(call: Call, { snapshots }: Holdings): Promise<string[]> {
+  const held: string[] = [];
+  for (const snapshot of snapshots) {
+    if (snapshot.image && !(await deleteImage(call, snapshot.image.id))) held.push(snapshot.image.id);
+    await deleteVolumeSnapshots(call, snapshot);
+  }
+  return held;
+}
+
+/** Nova only logs it when Cinder keeps a volume that was to go with the server. */
+async function reportLeftovers(call: Call, volumes: readonly Volume[], imageIds: readonly string[]): Promise<void> {
+  for (const { id } of volumes) {
+    const left = await getVolume(call.api, id);
+    if (left && left.status !== "deleting") call.context.warn?.(`Nova did not delete the ${nameVolume(left)}.`);
+  }
+  for (const id of imageIds) {
+    if (!(await deleteImage(call, id)))
+      call.context.warn?.(`The snapshot's image ${id} is in use, and was not deleted.`);
+  }
 }
 
 /** Ports go last: by them a deletion that was cut off is found again. */
 async function removeNetworking(call: Call, have: Found<Detail>, uid: string): Promise<void> {
   const { api } = call;
-  const [listed, floatingIps] = await Promise.all([listOwnPorts(api, uid), listFloatingIps(api)]);
+  const [listed, floatingIps] = await Promise.all([listOwnPorts(call, uid), listFloatingIps(api)]);
   // These were made for the server under an earlier uid, before it was disowned and adopted.
   const inherited = have.detail.ports.filter(
     (port) =>
@@ -96,29 +103,27 @@ async function assertLeftOver(call: Call, have: Found<Detail>, uid: string, volu
   if (fresh?.mark ?? fresh?.unreadableMark) assertOwned(have, fresh);
 }
 
-export async function remove(call: Call, have: Found<Detail>, keep: readonly string[]): Promise<void> {
-  const uid = have.mark?.uid ?? have.remnantOf;
-  if (uid === undefined) throw new DroverError("not-owned", `${have.name} carries no mark, so it was left alone.`);
-  const isDeclared = (volume: Volume): boolean => !!have.mark?.disks.some(({ name }) => name === diskName(volume));
-  // What an earlier VM of this uid kept, and this one never had, is not this one's to lose.
-  const stays = (volume: Volume): boolean =>
-    keep.includes(diskName(volume)) || (have.phase !== "retained" && isKept(volume) && !isDeclared(volume));
-  // A volume that was attached to another server by hand is no longer ours to delete.
-  const isFree = ({ attachments }: Volume): boolean => attachments.every(({ server_id }) => server_id === have.id);
-  const unclaimed = have.detail.volumes.filter((volume) => !volume.metadata[UID] && isDeclared(volume));
-  const listed = await listVolumes(call.api, { [UID]: uid });
-  const volumes = [...listed, ...unclaimed].filter((volume) => isFree(volume) || isKept(volume) || stays(volume));
+export async function remove(call: Call, planned: Found<Detail>, keep: readonly string[]): Promise<void> {
+  const server = isGuest(planned) ? await getServer(call.api, planned.id) : undefined;
+  if (server) assertOwned(planned, markIn(server.metadata));
+  const guest = server && !isGone(server) ? describeServer(server, planned.detail) : undefined;
+  const have = guest ?? planned;
+  const holdings = await readHoldings(call.api, have, keep);
+  const { uid, doomed, staying } = holdings;
+  if (!isGuest(have)) await assertLeftOver(call, have, uid, [...staying, ...doomed]);
+  const obstacles = findRemovalObstacles(have, holdings);
+  if (obstacles.length > 0) throw new ValidationError(`The deletion of ${have.name}`, obstacles, "conflict");
 
-  if (isGuest(have)) {
-    const server = await getServer(call.api, have.id);
-    if (server) assertOwned(have, markIn(server.metadata));
-    if (server && isGone(server)) await deleteServer(call, server);
-    else if (server) await removeGuest(new ServerHandle(call, describeServer(server, have.detail)), volumes, stays);
-  } else await assertLeftOver(call, have, uid, volumes);
+  // First, since a volume with a snapshot would outlive the server.
+  const heldImages = await removeSnapshots(call, holdings);
+  if (guest) await removeGuest(new ServerHandle(call, guest), holdings);
+  else if (server) await deleteServer(call, server);
+  await reportLeftovers(call, goingWithServer(have, holdings), heldImages);
 
   await removeNetworking(call, have, uid);
-  for (const volume of volumes) {
-    if (!stays(volume)) await deleteVolume(call, volume);
-    else if (have.mark) await annotate(call, volume, { ...markToMetadata(have.mark, volume.metadata), [KEPT]: "yes" });
+  const { mark } = have;
+  for (const volume of mark ? staying : []) {
+    await annotate(call, volume, { ...markToMetadata(mark, volume.metadata), [KEPT]: "yes" });
   }
+  for (const volume of doomed) await deleteVolume(call, volume);
 }

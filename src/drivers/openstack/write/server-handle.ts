@@ -1,18 +1,22 @@
 import { DroverError, type ErrorCode } from "../../../base/errors.js";
+import { sameJson } from "../../../base/json.js";
 import type { Mark } from "../../../model/mark.js";
 import { assertOwned } from "../../ownership.js";
 import { getServer } from "../api/collections.js";
 import type { Server } from "../api/wire.js";
 import type { Call } from "../connection.js";
 import { markIn, markToMetadata } from "../labels.js";
-import { awaitActionError, awaitFault } from "../read/failure.js";
+import { awaitFailedStep, awaitFault } from "../read/failure.js";
 import { describeServer, type Guest } from "../read/found.js";
 import { inspect } from "../read/inspect.js";
+import { isLasting, outlast } from "../read/outlast.js";
 import { isGone, isIdle, isStub } from "../read/server-state.js";
 
 /** One server in the course of a write, as it was last seen. */
 export class ServerHandle {
   private requestId: string | undefined;
+  /** The call's count of requests when the server was last known. */
+  private knownAt: number | undefined;
 
   constructor(
     readonly call: Call,
@@ -36,6 +40,21 @@ export class ServerHandle {
     this.take(await getServer(this.call.api, this.found.id));
   }
 
+  /** Like `reread`, unless the call's last request has just shown the server. */
+  async refresh(): Promise<void> {
+    if (this.knownAt !== this.call.api.requests) await this.reread();
+  }
+
+  /** Like `ready` and then `reinspect`, and in one round if the server is as it was. */
+  async survey(): Promise<Guest> {
+    const before = this.server;
+    const [now, { detail }] = await Promise.all([getServer(this.call.api, before.id), inspect(this.call, before)]);
+    this.found = { ...this.found, detail };
+    this.take(now);
+    if (!isIdle(this.server)) await this.settle();
+    return sameJson(before, this.server) ? this.found : this.reinspect();
+  }
+
   /** Reads its ports and volumes afresh. */
   async reinspect(): Promise<Guest> {
     this.found = await inspect(this.call, this.server);
@@ -45,10 +64,16 @@ export class ServerHandle {
   /** Waits until Nova has no task for the server and it `isDone`, or has failed. */
   async settle(isDone: (server: Server) => boolean = () => true): Promise<void> {
     const { id, mark } = this.found;
-    await this.call.servers.until([{ id, uid: mark?.uid }], this.call.context, (servers) => {
-      this.take(servers.find((server) => server.id === id));
-      return isIdle(this.server) && (this.server.status === "ERROR" || isDone(this.server)) ? true : undefined;
-    });
+    const { servers, context } = this.call;
+    for (;;) {
+      const isOver = await servers.until([{ id, uid: mark?.uid }], context, (listed) => {
+        this.take(listed.find((server) => server.id === id));
+        if (isIdle(this.server) && (this.server.status === "ERROR" || isDone(this.server))) return true;
+        return isLasting(this.server.status) ? false : undefined;
+      });
+      if (isOver) return;
+      await outlast(this.call, id, this.server.status);
+    }
   }
 
   /** Reads the server afresh, and waits out any task that is under way. */
@@ -59,7 +84,7 @@ export class ServerHandle {
 
   /** Sends an action, once the mark has been checked. Nova answers before the work is done. */
   async act(action: string, body: (server: Server) => unknown = () => null, secret?: string): Promise<void> {
-    await this.reread();
+    await this.refresh();
     const path = `${this.path}/action`;
     const { headers } = await this.call.api.send("compute", "POST", path, { [action]: body(this.server) }, { secret });
     this.requestId = [headers["x-openstack-request-id"]].flat()[0];
@@ -67,12 +92,9 @@ export class ServerHandle {
 
   /** The error for an action that was accepted and did not work. Often its only trace is the action's record. */
   async failure(what: string, guess = "Nova gave no reason."): Promise<DroverError> {
-    const reason = await (this.server.status === "ERROR"
-      ? awaitFault(this.call, this.server)
-      : awaitActionError(this.call, `${this.path}/os-instance-actions/${this.requestId}`, guess));
-    const code = /no ?valid ?host|^conductor_(live_)?migrate_server|^cold_migrate/i.test(reason)
-      ? "no-capacity"
-      : "platform";
+    const step = await awaitFailedStep(this.call, { id: this.found.id, requestId: this.requestId }, guess);
+    const reason = this.server.status === "ERROR" ? await awaitFault(this.call, this.server) : step.reason;
+    const code = step.foundNoHost ? "no-capacity" : "platform";
     const trace = this.requestId ? ` The cloud's logs have it as ${this.requestId}.` : "";
     return this.error(code, `${what}: ${reason.replace(/\.?$/, ".")}${trace}`);
   }
@@ -83,6 +105,7 @@ export class ServerHandle {
     if (Object.entries(metadata).every(([key, value]) => this.server.metadata[key] === value)) return;
     await this.call.api.send("compute", "POST", `${this.path}/metadata`, { metadata });
     this.assume({ metadata: { ...this.server.metadata, ...metadata } });
+    if (this.knownAt === this.call.api.requests - 1) this.knownAt++;
   }
 
   /** Takes note of what a write has just changed. */
@@ -97,5 +120,6 @@ export class ServerHandle {
     if (isStub(server)) throw this.error("unreachable", `The cell that holds ${name} does not answer.`, true);
     assertOwned(this.found, markIn(server.metadata));
     this.found = describeServer(server, this.found.detail);
+    this.knownAt = this.call.api.requests;
   }
 }

@@ -1,8 +1,10 @@
-import { DroverError } from "../../../base/errors.js";
+import * as z from "zod/mini";
+import { DroverError, isDroverError } from "../../../base/errors.js";
 import { printable } from "../../../base/text.js";
 import type { DesiredDisk } from "../../../model/desired.js";
 import { getVolume, listVolumes, listZones } from "../api/collections.js";
-import { type Volume, volumeSchema } from "../api/wire.js";
+import { redact, tolerate } from "../api/errors.js";
+import { type Volume, type VolumeSnapshot, volumeSchema } from "../api/wire.js";
 import type { Call } from "../connection.js";
 import { DISK, diskName, KEPT, markToMetadata, UID } from "../labels.js";
 import type { Want } from "../plan/resolved.js";
@@ -11,14 +13,28 @@ import type { ServerHandle } from "./server-handle.js";
 
 // The first that can grow a volume while it is attached.
 const EXTEND_IN_USE = "3.42";
+// The first that can revert one to a snapshot.
+const REVERT = "3.40";
 
 const hasFailed = ({ status }: Volume): boolean => status.startsWith("error");
 const isAtRest = (volume: Volume): boolean => /^(available|in-use)$/.test(volume.status) || hasFailed(volume);
 
-function trouble(volume: Volume, what: string): DroverError {
+// The first that can filter its messages.
+const MESSAGES = "3.5";
+const messagesSchema = z.array(z.object({ resource_uuid: z.nullish(z.string()), user_message: z.string() }));
+
+/** Cinder keeps the reason for a failure apart from the volume or snapshot. */
+export async function explainFailure({ api }: Call, id: string): Promise<string> {
+  const asking = api.send("volume", "GET", `/messages?resource_uuid=${id}`, undefined, { version: MESSAGES });
+  const messages = (await tolerate([400, 403, 404, 406], asking))?.read("messages", messagesSchema);
+  const newest = messages?.find(({ resource_uuid }) => resource_uuid === id);
+  return newest ? `Cinder says: ${redact(newest.user_message)}` : "Cinder gave no reason.";
+}
+
+async function trouble(call: Call, volume: Volume, what: string): Promise<DroverError> {
   const subject = `Volume ${volume.id} (${diskName(volume) || "the root disk"})`;
-  const advice = 'See "openstack volume message list".';
-  return new DroverError("platform", printable(`${subject} ${what}: its status is ${volume.status}. ${advice}`));
+  const reason = await explainFailure(call, volume.id);
+  return new DroverError("platform", printable(`${subject} ${what}: its status is ${volume.status}. ${reason}`));
 }
 
 /** Waits until Cinder has nothing under way for the volume. `undefined` means that it is gone. */
@@ -32,7 +48,7 @@ async function atRest({ volumes, context }: Call, { id }: Volume): Promise<Volum
 
 async function expect(call: Call, volume: Volume, what: string, isSo: (now: Volume) => boolean): Promise<Volume> {
   const now = (await atRest(call, volume)) ?? { ...volume, status: "error: deleted" };
-  if (hasFailed(now) || !isSo(now)) throw trouble(now, what);
+  if (hasFailed(now) || !isSo(now)) throw await trouble(call, now, what);
   return now;
 }
 
@@ -50,7 +66,7 @@ export async function deleteVolume(call: Call, volume: Volume): Promise<void> {
   if (now.attachments.length > 0) throw heldElsewhere(now);
   await call.api.delete("volume", `/volumes/${now.id}`);
   const left = await atRest(call, now);
-  if (left) throw trouble(left, "was not deleted");
+  if (left) throw await trouble(call, left, "was not deleted");
 }
 
 function heldElsewhere(volume: Volume): DroverError {
@@ -95,7 +111,11 @@ export async function provideVolumes(call: Call, want: Want, known: Volume[], on
     if (!isAtRest(volume)) volume = (await atRest(call, volume)) ?? volume;
     if (hasFailed(volume) || !isAtRest(volume)) {
       if (isNew) await deleteVolume(call, volume);
-      throw trouble(volume, isNew ? "could not be made" : "must be repaired, or deleted if it holds nothing");
+      throw await trouble(
+        call,
+        volume,
+        isNew ? "could not be made" : "must be repaired, or deleted if it holds nothing",
+      );
     }
     provided.push(await grow(call, volume, disk.sizeMiB));
   }
@@ -118,6 +138,28 @@ async function detach(handle: ServerHandle, volume: Volume): Promise<void> {
   const { call, path } = handle;
   await call.api.delete("compute", `${path}/os-volume_attachments/${volume.id}`);
   await expect(call, volume, "was not let go by the guest", (now) => now.status === "available");
+}
+
+/** Takes a stopped server's volume back to a snapshot. Cinder does that only while the volume is detached. */
+export async function revertVolume(handle: ServerHandle, snapshot: VolumeSnapshot): Promise<void> {
+  const { call } = handle;
+  const known = handle.found.detail.volumes.find(({ id }) => id === snapshot.volume_id);
+  const volume = known && (await atRest(call, known));
+  if (!volume) throw handle.error("not-found", `Volume ${snapshot.volume_id} has been deleted.`);
+  await handle.reread();
+  if (isAttached(volume, handle.server)) {
+    await detach(handle, volume);
+    await handle.settle((server) => !isAttached(volume, server));
+  }
+  const body = { revert: { snapshot_id: snapshot.id } };
+  try {
+    await call.api.send("volume", "POST", `/volumes/${volume.id}/action`, body, { version: REVERT });
+  } catch (error) {
+    if (isDroverError(error) && !error.outcomeUnknown) await attach(handle, volume).catch(() => undefined);
+    throw error;
+  }
+  await expect(call, volume, "was not reverted", (now) => now.status === "available");
+  await attach(handle, volume);
 }
 
 /** Adds, grows, reattaches and removes volumes. Hand-added ones are left alone. */

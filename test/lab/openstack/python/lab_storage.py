@@ -9,6 +9,14 @@ class NoStorage(driver.VolumeDriver):
 
     check_for_setup_error = create_volume = delete_volume = extend_volume = _agree
     create_export = ensure_export = remove_export = terminate_connection = copy_image_to_volume = _agree
+    create_snapshot = delete_snapshot = _agree
+
+    def revert_to_snapshot(self, context, volume, snapshot):
+        with open("log/reverts.log", "a") as log:
+            print(volume.id, snapshot.id, file=log)
+
+    def snapshot_revert_use_temp_snapshot(self):
+        return False
 
     def clone_image(self, *args, **kwargs):
         return None, True

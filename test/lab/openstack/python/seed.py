@@ -66,6 +66,10 @@ def resources():
         for name, vcpus in {"lab.small": 1, "lab.large": 2, "lab.oversize": 48}.items()
     }
     flavors["lab.deep"] = create("compute", "/flavors", "flavor", name="lab.deep", vcpus=4, ram=8192, disk=40)
+    for name, disks in {"lab.scratch": {"disk": 10, "OS-FLV-EXT-DATA:ephemeral": 5}, "lab.diskless": {"disk": 0},
+                        "lab.tpm": {"disk": 10}}.items():
+        flavors[name] = create("compute", "/flavors", "flavor", name=name, vcpus=3, ram=3072, **disks)
+    call("POST", "compute", f"/flavors/{flavors['lab.tpm']}/os-extra_specs", {"extra_specs": {"hw:tpm_version": "2.0"}})
     images = {}
     for name in ("lab-image", "lab-image-2"):
         image = dict(name=name, disk_format="raw", container_format="bare", visibility="public")
@@ -74,6 +78,8 @@ def resources():
              data=bytes(1 << 20), headers={"Content-Type": "application/octet-stream"})
     public = create("network", "/v2.0/networks", "network", name="lab-public", **{"router:external": True})
     create("network", "/v2.0/subnets", "subnet", network_id=public, ip_version=4, cidr="203.0.113.0/24")
+    # Another project's, which an administrator sees beside the member's own.
+    create("network", "/v2.0/networks", "network", name="lab-net")
 
     def registered():
         found = call("GET", "placement", "/resource_providers").json()["resource_providers"]
@@ -92,6 +98,11 @@ def resources():
     call("PUT", "network", f"/v2.0/routers/{router}/add_router_interface", {"subnet_id": subnet})
     back = create("network", "/v2.0/networks", "network", name="lab-back")
     create("network", "/v2.0/subnets", "subnet", network_id=back, ip_version=4, cidr="198.51.100.0/24")
+    dual = create("network", "/v2.0/networks", "network", name="lab-dual")
+    create("network", "/v2.0/subnets", "subnet", network_id=dual, ip_version=4, cidr="10.66.0.0/24")
+    create("network", "/v2.0/subnets", "subnet", network_id=dual, ip_version=6, cidr="2001:db8::/64",
+           gateway_ip="2001:db8::1", ipv6_address_mode="dhcpv6-stateful", ipv6_ra_mode="dhcpv6-stateful",
+           allocation_pools=[{"start": "2001:db8::1000", "end": "2001:db8::2000"}])
     clouds = {
         cloud: {"region_name": "RegionOne", "identity_api_version": 3, "auth": {
             "auth_url": urls["identity"], "username": user, "password": password, "project_name": "lab",
