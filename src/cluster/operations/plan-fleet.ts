@@ -108,7 +108,7 @@ async function askForReviews(session: Session, work: ApplyWork, findings: Findin
     const review = await session.read(driver, "the review of the plan", async (it, context) =>
       it.review?.(own, context),
     );
-    for (const problem of review?.refused ?? []) findings.add(problem, "no-capacity");
+    for (const { code = "no-capacity", ...problem } of review?.refused ?? []) findings.add(problem, code);
     work.plan.warnings.push(...(review?.warnings ?? []));
   }
 }
