@@ -4,7 +4,7 @@ import type { Store } from "../identity/store.js";
 import type { Mark } from "../model/mark.js";
 import { formatOfMark } from "../model/mark-format.js";
 import { markSchema } from "../model/mark-schema.js";
-import type { FleetState, Outage, Reservation, VmRecord } from "../plan/world.js";
+import type { FleetState, Outage, Reservation, VmRecord } from "../plan/state/world.js";
 
 const text = z.string();
 const number = z.number();

@@ -7,12 +7,11 @@ import type { Host, Vm } from "../model/vm.js";
 import type { Resilience } from "../placement/types.js";
 import type { Plan } from "../plan/plan.js";
 import { type ClusterEvents, EVENT_NAMES } from "./events.js";
-import { cordon, uncordon } from "./maintenance/cordon.js";
-import { drain } from "./maintenance/drain.js";
-import { failover, heal } from "./maintenance/failover.js";
-import { maintain } from "./maintenance/maintain.js";
-import { migrate, rebalance } from "./maintenance/move.js";
-import { resilience } from "./maintenance/resilience.js";
+import { type ApplyOptions, apply, type PlanOptions, plan } from "./operations/apply.js";
+import { cordon, uncordon } from "./operations/cordon.js";
+import { type DestroyOptions, destroy } from "./operations/destroy.js";
+import { drain } from "./operations/drain.js";
+import { failover, heal } from "./operations/failover.js";
 import type {
   ClusterRebalanceOptions,
   ClusterResilienceOptions,
@@ -27,11 +26,12 @@ import type {
   MaintainResult,
   MigrateOptions,
   RebalanceResult,
-} from "./maintenance/types.js";
-import { type ApplyOptions, apply, type PlanOptions, plan } from "./operations/apply.js";
-import { type DestroyOptions, destroy } from "./operations/destroy.js";
+} from "./operations/host-types.js";
 import { hosts, type VmsOptions, vms } from "./operations/list.js";
+import { maintain } from "./operations/maintain.js";
+import { migrate, rebalance } from "./operations/move.js";
 import { disown, type ResolveOptions, resolve } from "./operations/ownership.js";
+import { resilience } from "./operations/resilience.js";
 import { type RestartOptions, restart } from "./operations/restart.js";
 import { openSnapshots, type Snapshots } from "./operations/snapshots.js";
 import type { ClusterOptions } from "./options.js";

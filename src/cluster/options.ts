@@ -9,7 +9,7 @@ import type { Pool } from "../identity/pools/types.js";
 import type { Store } from "../identity/store.js";
 import type { Effort, PlaceOptions, Strategy, Tolerance } from "../placement/types.js";
 import { toleranceSchema } from "../placement/validate.js";
-import type { Fence } from "./maintenance/types.js";
+import type { Fence } from "./operations/host-types.js";
 
 /** What `createCluster` takes. */
 export interface ClusterOptions {

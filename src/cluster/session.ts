@@ -8,7 +8,7 @@ import { withDeadline } from "../base/wait.js";
 import type { Driver, DriverContext } from "../drivers/driver.js";
 import type { Found, Sighting, VmRef } from "../drivers/observed.js";
 import type { HeldLock } from "../identity/locks/locks.js";
-import type { Member } from "../plan/work.js";
+import type { Member } from "../plan/task.js";
 import { batchLookups } from "./observe/batch.js";
 import type { Runtime } from "./runtime.js";
 

@@ -3,8 +3,8 @@ import type { Mark } from "../model/mark.js";
 import type { Vm } from "../model/vm.js";
 import type { RolloutPolicy } from "../rollout/policy.js";
 import type { Plan } from "./plan.js";
-import type { Member, Task } from "./work.js";
-import { appendTo } from "./world.js";
+import { appendTo } from "./state/world.js";
+import type { Member, Task } from "./task.js";
 
 /** Tasks of one group that run as one rollout. */
 export interface GroupRollout {

@@ -2,13 +2,13 @@ import { type Problem, ValidationError } from "../base/errors.js";
 import type { DesiredFleet, DesiredVm } from "../model/desired.js";
 import { describeLosses, lossesOf } from "../model/loss.js";
 import { tasksOf, type Work } from "./graph.js";
-import { findHandsOff } from "./hands-off.js";
 import { type AllowDataLoss, permissionFor, readPermissions } from "./permission.js";
 import type { Plan, Step } from "./plan.js";
 import { assertWithinReview } from "./review.js";
 import type { SnapshotStep } from "./snapshots/types.js";
-import type { Task } from "./work.js";
-import type { World } from "./world.js";
+import { findHandsOff } from "./state/hands-off.js";
+import type { World } from "./state/world.js";
+import type { Task } from "./task.js";
 
 /** What the caller has agreed to. Left empty, it lets nothing be lost. */
 export interface Consent {

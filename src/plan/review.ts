@@ -4,9 +4,9 @@ import { isPlainObject, sameJson } from "../base/json.js";
 import { parse } from "../base/schema.js";
 import { type Change, worstDowntime } from "../model/change.js";
 import { describeLoss, type Loss, lossesBeyond, lossesOf } from "../model/loss.js";
-import { onlySchema } from "./apply/only.js";
+import { onlySchema } from "./fleet/only.js";
 import { formatOfPlan, type Plan, type Step } from "./plan.js";
-import { appendTo } from "./world.js";
+import { appendTo } from "./state/world.js";
 
 const text = z.string();
 const maybeText = z.nullable(text);

@@ -4,7 +4,7 @@ import { listed, plural, printable } from "../base/text.js";
 import type { Host, Vm } from "../model/vm.js";
 import type { Resilience } from "../placement/types.js";
 import type { FormatOptions } from "../plan/format.js";
-import { appendTo } from "../plan/world.js";
+import { appendTo } from "../plan/state/world.js";
 
 /** The options of `formatCluster`. */
 export interface ClusterPictureOptions extends FormatOptions {

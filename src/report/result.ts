@@ -1,7 +1,7 @@
 import type { Colour, Paint } from "../base/paint.js";
 import { plural, printable } from "../base/text.js";
 import { formatSize } from "../base/units.js";
-import type { DrainResult, HealResult, MaintainResult, RebalanceResult } from "../cluster/maintenance/types.js";
+import type { DrainResult, HealResult, MaintainResult, RebalanceResult } from "../cluster/operations/host-types.js";
 import type { Outcome, Result, StepResult } from "../cluster/result.js";
 import {
   assertPrintable,

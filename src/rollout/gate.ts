@@ -1,7 +1,7 @@
 import { DroverError, messageOf, throwIfAborted } from "../base/errors.js";
 import { formatDuration } from "../base/units.js";
 import { untilAborted, withDeadline } from "../base/wait.js";
-import { observe } from "./census.js";
+import { observe } from "./headcount.js";
 import { Prober } from "./prober.js";
 import type { Run } from "./run.js";
 

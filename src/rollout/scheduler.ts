@@ -2,8 +2,8 @@ import { abortError, DroverError, messageOf, throwIfAborted } from "../base/erro
 import { listed } from "../base/text.js";
 import { formatDuration } from "../base/units.js";
 import { linkSignals, untilAborted } from "../base/wait.js";
-import { takeCensus } from "./census.js";
 import { createGate, type Gate } from "./gate.js";
+import { takeCensus } from "./headcount.js";
 import type { BatchReport } from "./policy.js";
 import { inPolicyOrder, Queue } from "./queue.js";
 import { rejoinUnfinished } from "./rejoin.js";

@@ -1,5 +1,5 @@
 import type { WorkNode } from "../../plan/graph.js";
-import { appendTo } from "../../plan/world.js";
+import { appendTo } from "../../plan/state/world.js";
 
 /** How many migrations may be under way at once. */
 export interface MoveLimits {

@@ -1,10 +1,10 @@
 import { messageOf } from "../../base/errors.js";
 import { sameJson } from "../../base/json.js";
 import { lostHostOf } from "../../model/pending.js";
-import { answers, isLeftBehind } from "../../plan/failover/outage.js";
-import { isMarked, type MarkedGuest } from "../../plan/standing.js";
-import { memberOf } from "../../plan/work.js";
-import { type Guest, guestsOf, type Outage } from "../../plan/world.js";
+import { answers, isLeftBehind } from "../../plan/state/outage.js";
+import { isMarked, type MarkedGuest } from "../../plan/state/presence.js";
+import { type Guest, guestsOf, type Outage } from "../../plan/state/world.js";
+import { memberOf } from "../../plan/task.js";
 import type { Survey } from "../observe/world.js";
 import type { Session } from "../session.js";
 

@@ -1,9 +1,9 @@
 import { DroverError, isDroverError, messageOf } from "../../base/errors.js";
 import { plural, printable, printableLines } from "../../base/text.js";
-import { byKeyOrder } from "../../plan/census.js";
 import { describeHeldBack, type GroupRollout, type Work } from "../../plan/graph.js";
 import type { Step } from "../../plan/plan.js";
-import type { Member, Task } from "../../plan/work.js";
+import { byKeyOrder } from "../../plan/state/census.js";
+import type { Member, Task } from "../../plan/task.js";
 import type { Outcome, Stop } from "../../rollout/job.js";
 import type { Events } from "../events.js";
 import { isVm, keptDisksOf, toVm } from "../observe/views.js";

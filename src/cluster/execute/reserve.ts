@@ -1,9 +1,9 @@
 import { DroverError } from "../../base/errors.js";
 import type { DesiredVm } from "../../model/desired.js";
-import { Holdings, roomOf } from "../../plan/holdings.js";
-import { markNicsOf } from "../../plan/nics.js";
-import type { ConvergeTask, Task } from "../../plan/work.js";
-import { addressesIn, appendTo, type Reservation, type World } from "../../plan/world.js";
+import { markNicsOf } from "../../plan/fleet/nics.js";
+import { Holdings, roomOf } from "../../plan/state/holdings.js";
+import { addressesIn, appendTo, type Reservation, type World } from "../../plan/state/world.js";
+import type { ConvergeTask, Task } from "../../plan/task.js";
 import type { Session } from "../session.js";
 import type { Executing } from "./writes.js";
 

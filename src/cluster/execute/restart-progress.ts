@@ -1,6 +1,6 @@
 import { mapLimited } from "../../base/concurrency.js";
-import type { Member } from "../../plan/work.js";
-import type { FleetState } from "../../plan/world.js";
+import type { FleetState } from "../../plan/state/world.js";
+import type { Member } from "../../plan/task.js";
 import type { Session } from "../session.js";
 
 const STORE_WRITES_AT_ONCE = 32;

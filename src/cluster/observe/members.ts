@@ -1,9 +1,9 @@
 import { DroverError } from "../../base/errors.js";
 import { formatDuration } from "../../base/units.js";
 import type { Sighting } from "../../drivers/observed.js";
-import { indexGuests, judge, type MarkedGuest, type Standing } from "../../plan/standing.js";
-import type { Member } from "../../plan/work.js";
-import { appendTo, guestOf } from "../../plan/world.js";
+import { indexGuests, judge, type MarkedGuest, type Standing } from "../../plan/state/presence.js";
+import { appendTo, guestOf } from "../../plan/state/world.js";
+import type { Member } from "../../plan/task.js";
 import type { Session } from "../session.js";
 import { orSilent } from "./world.js";
 

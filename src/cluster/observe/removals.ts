@@ -10,9 +10,9 @@ import {
   presumedLosses,
   type RemovalRules,
   type Removals,
-} from "../../plan/removals.js";
-import type { Standing } from "../../plan/standing.js";
-import type { RemoveTask } from "../../plan/work.js";
+} from "../../plan/fleet/removals.js";
+import type { Standing } from "../../plan/state/presence.js";
+import type { RemoveTask } from "../../plan/task.js";
 import type { Session } from "../session.js";
 
 const READS_AT_ONCE = 16;

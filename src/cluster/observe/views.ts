@@ -1,6 +1,6 @@
 import type { Host, Vm } from "../../model/vm.js";
-import type { Member } from "../../plan/work.js";
-import type { World } from "../../plan/world.js";
+import type { World } from "../../plan/state/world.js";
+import type { Member } from "../../plan/task.js";
 import type { KeptDisk } from "../result.js";
 
 export const isVm = ({ guest }: Member): boolean =>

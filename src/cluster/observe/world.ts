@@ -1,8 +1,8 @@
 import { isDroverError, messageOf, throwIfAborted } from "../../base/errors.js";
 import type { Inventory, Sighting, VmRef } from "../../drivers/observed.js";
-import { type Census, takeCensus } from "../../plan/census.js";
-import type { FleetBooks, Platform, Reservation, VmRecord, World } from "../../plan/world.js";
-import { guestOf } from "../../plan/world.js";
+import { type Census, takeCensus } from "../../plan/state/census.js";
+import type { FleetBooks, Platform, Reservation, VmRecord, World } from "../../plan/state/world.js";
+import { guestOf } from "../../plan/state/world.js";
 import { fleetLock, type Session } from "../session.js";
 
 /** The world, and where each of the session's fleets stands in it. */

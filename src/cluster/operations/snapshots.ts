@@ -10,11 +10,10 @@ import type { FoundSnapshot, SnapshotIntent } from "../../drivers/capabilities.j
 import type { DesiredFleet } from "../../model/desired.js";
 import type { Fleet } from "../../model/fleet.js";
 import { LIMITS } from "../../model/limits.js";
-import type { Census } from "../../plan/census.js";
+import { nameSelection } from "../../plan/fleet/restart.js";
 import { tasksOf } from "../../plan/graph.js";
-import { type Present, Roster } from "../../plan/maintenance/roster.js";
+import { type Present, Roster } from "../../plan/hosts/roster.js";
 import { type AllowDataLoss, allowDataLossSchema } from "../../plan/permission.js";
-import { nameSelection } from "../../plan/restart.js";
 import { assertAny, type Selected, selectMembers } from "../../plan/snapshots/select.js";
 import {
   type Examined,
@@ -24,10 +23,11 @@ import {
   whyNotNow,
 } from "../../plan/snapshots/snapshots.js";
 import type { SnapshotStep, VmSnapshot } from "../../plan/snapshots/types.js";
+import type { Census } from "../../plan/state/census.js";
 import { noteRestart } from "../execute/restart-progress.js";
 import { type Proposal, perform } from "../execute/run.js";
-import { snapshotsOf } from "../execute/snapshot.js";
 import { updateState } from "../execute/sync.js";
+import { snapshotsOf } from "../execute/tasks/snapshot.js";
 import { survey } from "../observe/world.js";
 import type { Result, StepResult } from "../result.js";
 import type { Runtime } from "../runtime.js";

@@ -12,7 +12,7 @@ import { fleetSchema } from "../../model/fleet-schema.js";
 import type { Vm } from "../../model/vm.js";
 import { allowDataLossSchema, type LossPermission } from "../../plan/permission.js";
 import { PLAN_FORMAT, type Plan } from "../../plan/plan.js";
-import { silencesOf } from "../../plan/world.js";
+import { silencesOf } from "../../plan/state/world.js";
 import { type ClusterConfig, clusterConfigSchema } from "./config.js";
 import { assertValid, certainProblems, checkForFunctions, findUnknowns } from "./inputs.js";
 import {

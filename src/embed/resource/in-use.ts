@@ -1,8 +1,8 @@
 import { DroverError, isDroverError, messageOf } from "../../base/errors.js";
 import { observeWorld, readOtherRecords } from "../../cluster/observe/world.js";
 import { withSession } from "../../cluster/session.js";
-import { Holdings } from "../../plan/holdings.js";
-import { guestsOf, silencesOf, type World } from "../../plan/world.js";
+import { Holdings } from "../../plan/state/holdings.js";
+import { guestsOf, silencesOf, type World } from "../../plan/state/world.js";
 import type { ClusterConfig } from "./config.js";
 import type { ResourceContext } from "./lifecycle.js";
 import { withRuntime } from "./open.js";

@@ -1,9 +1,9 @@
 import { listed } from "../../base/text.js";
 import type { FoundSnapshot } from "../../drivers/capabilities.js";
 import type { Mark } from "../../model/mark.js";
-import type { Holdings } from "../holdings.js";
-import type { Present } from "../maintenance/roster.js";
-import { addressesIn } from "../world.js";
+import type { Present } from "../hosts/roster.js";
+import type { Holdings } from "../state/holdings.js";
+import { addressesIn } from "../state/world.js";
 
 /** The VM's mark when the snapshot was taken, if it was this VM's. Digests are salted with the uid. */
 export const markAt = ({ mark }: FoundSnapshot, uid: string): Mark | undefined =>

@@ -1,10 +1,10 @@
 import { ValidationError } from "../../base/errors.js";
 import type { DesiredFleet } from "../../model/desired.js";
-import type { Census } from "../census.js";
-import type { Present, Roster } from "../maintenance/roster.js";
+import { type Selection, selectKeys } from "../fleet/restart.js";
+import type { Present, Roster } from "../hosts/roster.js";
 import type { Blocked } from "../plan.js";
-import { type Selection, selectKeys } from "../restart.js";
-import { appendTo } from "../world.js";
+import type { Census } from "../state/census.js";
+import { appendTo } from "../state/world.js";
 
 /** The VMs that a snapshot operation is about. */
 export interface Selected {

@@ -14,11 +14,11 @@ import {
 } from "../../model/pending.js";
 import { resolveBudget } from "../../rollout/budget.js";
 import { freeRollout, type GroupRollout, tasksOf, type Work, type WorkNode } from "../graph.js";
-import { Holdings } from "../holdings.js";
-import type { Present, Roster } from "../maintenance/roster.js";
+import type { Present, Roster } from "../hosts/roster.js";
 import { type Blocked, PLAN_FORMAT, type PlannedRollout } from "../plan.js";
-import { type SnapshotTask, stepFor } from "../work.js";
-import { appendTo } from "../world.js";
+import { Holdings } from "../state/holdings.js";
+import { appendTo } from "../state/world.js";
+import { type SnapshotTask, stepFor } from "../task.js";
 import { disksToSpare, judgeRestore, markAt } from "./restore.js";
 
 /** One call of a snapshot operation, with all its reruns. */

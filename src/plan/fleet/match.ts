@@ -1,0 +1,235 @@
+import { suggest } from "../../base/text.js";
+import type { DesiredFleet, DesiredGroup, DesiredVm } from "../../model/desired.js";
+import type { Mark } from "../../model/mark.js";
+import type { Census } from "../state/census.js";
+import {
+  describeCopies,
+  describeSilence,
+  describeUnreadable,
+  isCopy,
+  isMarked,
+  isSameMachine,
+  type Standing,
+} from "../state/presence.js";
+import { appendTo, type Guest, guestsOf, type Platform, type World } from "../state/world.js";
+import { type Member, memberOf, recordedMember } from "../task.js";
+import type { Findings } from "./findings.js";
+
+/** A declared VM that can be decided, with what exists of it. */
+export interface Subject {
+  vm: DesiredVm;
+  group: DesiredGroup;
+  platform: Platform;
+  member: Member;
+  standing: Standing | undefined;
+  /** The VM, ours or to be adopted. */
+  have: Guest | undefined;
+  previous: Mark | undefined;
+}
+
+export interface Matching {
+  subjects: Subject[];
+  /** Declared members that cannot be decided now, and may count towards the floor if they answer again. */
+  undecided: Map<DesiredVm, Member>;
+  /** What exists of the VMs that are hands off. */
+  handsOff: Map<DesiredVm, Member>;
+  /** What the fleet owns and does not list. */
+  unlisted: Map<string, Standing>;
+}
+
+export interface MatchInput {
+  fleet: DesiredFleet;
+  census: Census;
+  world: World;
+  /** The last marks of disowned VMs, by `driver/id`, so that adopting one gives it back its values. */
+  disowned: ReadonlyMap<string, Mark>;
+  mintUid(): string;
+}
+
+/** The key's own VM if there is one, else that of a former key. Doubt about any of them wins over absence. */
+function findStanding(vm: DesiredVm, census: Census): [key: string, standing: Standing] | undefined {
+  const known = [vm.key, ...vm.formerly].flatMap((key): [string, Standing][] => {
+    const standing = census.byKey.get(key);
+    return standing ? [[key, standing]] : [];
+  });
+  const first = (...statuses: string[]) => known.find(([, { status }]) => statuses.includes(status));
+  return first("present", "unknown", "conflict") ?? first("retained") ?? known[0];
+}
+
+function choosePlatform(
+  vm: DesiredVm,
+  existing: string | undefined,
+  world: World,
+  findings: Findings,
+): Platform | undefined {
+  const all = [...world.platforms.values()];
+  const name = vm.driver ?? existing;
+  if (existing !== undefined && name !== existing) {
+    findings.refuse(
+      vm,
+      "driver",
+      `${vm.name} is on "${existing}" and cannot change drivers. Give the new VM a new key.`,
+    );
+    return undefined;
+  }
+  const hints: ((platform: Platform) => boolean)[] = [
+    (platform) => name === undefined || platform.name === name,
+    ({ hosts }) => name === undefined && hosts.some((host) => host.name === vm.placement.host),
+    ({ type }) => name === undefined && type in vm.driverOptions,
+  ];
+  const chosen = hints.map((hint) => all.filter(hint)).find(({ length }) => length === 1)?.[0];
+  if (chosen) return chosen;
+  const fault = name === undefined ? "The cluster has several drivers, so name one." : `There is no driver "${name}".`;
+  findings.refuse(vm, "driver", `${fault} ${suggest(name ?? "", [...world.platforms.keys()])}`);
+  return undefined;
+}
+
+/** Guests that no fleet owns, by `id:` and by `name:`. */
+function indexStrangers(world: World): Map<string, Guest[]> {
+  const strangers = new Map<string, Guest[]>();
+  for (const guest of guestsOf(world)) {
+    if (guest.phase === "remnant" || (isMarked(guest) && !isCopy(guest))) continue;
+    appendTo(strangers, `id:${guest.id}`, guest);
+    appendTo(strangers, `name:${guest.name}`, guest);
+  }
+  return strangers;
+}
+
+type Finding = { guest: Guest } | { blocked: string } | { refused: string } | undefined;
+
+function findAdoptee(vm: DesiredVm, strangers: Map<string, Guest[]>, world: World, isRecorded: boolean): Finding {
+  if (!vm.adopt) return undefined;
+  const { id } = vm.adopt;
+  const onDriver = (name: string): boolean => vm.driver === undefined || vm.driver === name;
+  const found = (strangers.get(id === undefined ? `name:${vm.name}` : `id:${id}`) ?? []).filter((it) =>
+    onDriver(it.driver),
+  );
+  const silent = [...world.platforms.values()].flatMap((platform) => (onDriver(platform.name) ? platform.silent : []));
+  const [guest] = found;
+  if (found.length > 1)
+    return { refused: `Several VMs match: ${describeCopies(found)}. Give an id, or remove the stale copy.` };
+  if (silent.length > 0 && guest?.state !== "running") {
+    return { blocked: `The VM to adopt may be where it cannot be seen: ${describeSilence(silent)}.` };
+  }
+  if (guest?.unreadableMark) return { blocked: describeUnreadable(guest) };
+  if (guest?.opaque) return { blocked: `VM ${describeCopies(found)} cannot be read now.` };
+  if (guest?.mark)
+    return { refused: `VM ${guest.id} carries a copy of the mark of "${guest.mark.key}". Remove that first.` };
+  // A VM that was adopted and later deleted is created again, and its old id means nothing.
+  if (isRecorded && id !== undefined) return undefined;
+  if (guest) return { guest };
+  return id === undefined
+    ? undefined
+    : { refused: `No unmanaged VM has the id ${id}. Check the id, or remove "adopt".` };
+}
+
+/** The VM that a declaration stands for: ours, one to adopt, or none. */
+function findExisting(
+  vm: DesiredVm,
+  standing: Standing | undefined,
+  strangers: Map<string, Guest[]>,
+  { census, world }: MatchInput,
+): Finding {
+  if (standing?.status === "present") return { guest: standing.guest };
+  if (standing?.status === "conflict" && standing.unmarked && vm.adopt) return { guest: standing.unmarked };
+  if (standing?.status === "unknown" || standing?.status === "conflict") return { blocked: standing.reason };
+  // Its addresses were freed, and a store that cannot vouch may not know who has them now.
+  if (standing?.status === "retained") return census.doubt === undefined ? undefined : { blocked: census.doubt };
+  const twin = strangers.get(`name:${vm.name}`)?.find(({ unreadableMark: it }) => it && it.fleet === undefined);
+  if (twin) return { blocked: describeUnreadable(twin) };
+  if (!standing && census.doubt) return { blocked: census.doubt };
+  return findAdoptee(vm, strangers, world, standing?.record?.created === true);
+}
+
+/** What an adopted VM takes over from the mark of a machine that it is not: only the addresses that it shows. */
+function bequeath(mark: Mark, { nics }: Guest): Mark {
+  const inUse = nics.map(({ mac, addresses }) => ({
+    ...mark.nics.find(({ address }) => address !== undefined && addresses.includes(address)),
+    mac,
+  }));
+  return { ...mark, image: undefined, disks: [], digests: {}, nics: inUse };
+}
+
+function lastMarkOf(
+  standing: Standing | undefined,
+  have: Guest | undefined,
+  disowned: MatchInput["disowned"],
+): Mark | undefined {
+  if (standing?.status === "present") return standing.guest.mark;
+  if (standing?.status === "retained") {
+    // A declaration given to `destroy` can keep a disk that the mark does not.
+    const { mark, disks } = standing.guest;
+    const outlived = (name: string): boolean => disks.some((disk) => disk.name === name);
+    return { ...mark, disks: mark.disks.map((disk) => ({ ...disk, keep: disk.keep || outlived(disk.name) })) };
+  }
+  const recorded = standing?.record?.mark;
+  const mark = recorded ?? (have && disowned.get(`${have.driver}/${have.id}`));
+  if (!mark || !have || isSameMachine(have, mark)) return mark;
+  const inherited = bequeath(mark, have);
+  return recorded || inherited.nics.some(({ address }) => address !== undefined) ? inherited : undefined;
+}
+
+function describeHandsOff(vm: DesiredVm, foundAs: string, standing: Standing | undefined): string {
+  const isMissing = !standing || standing.status === "absent" || standing.status === "retained";
+  const rename = foundAs === vm.key ? "" : ` It still has the key ${foundAs}, so keep formerly.`;
+  return `${vm.key} is hands off: ${isMissing ? "it is not created" : "nothing is done to it"}, and it counts as down.${rename}`;
+}
+
+/** Pairs each declared VM with the VM that it is, if any. */
+export function matchFleet(input: MatchInput, findings: Findings): Matching {
+  const { fleet, census, world, disowned, mintUid } = input;
+  const matching: Matching = {
+    subjects: [],
+    undecided: new Map(),
+    handsOff: new Map(),
+    unlisted: new Map(census.byKey),
+  };
+  const strangers = indexStrangers(world);
+
+  for (const group of fleet.groups) {
+    for (const vm of [...group.members, ...group.spares]) {
+      const [key = vm.key, standing] = findStanding(vm, census) ?? [];
+      const record = standing?.record;
+      const own = standing && "guest" in standing ? standing.guest : undefined;
+      const block = (reason: string): void => {
+        findings.block(vm, reason);
+        if (record) matching.undecided.set(vm, recordedMember(record, vm.key));
+      };
+      matching.unlisted.delete(key);
+      if (vm.handsOff) {
+        const member = own ? memberOf(own, record) : record && recordedMember(record, key);
+        if (member) matching.handsOff.set(vm, member);
+        findings.warnings.add(describeHandsOff(vm, key, standing));
+        continue;
+      }
+      if (vm.spare && own && !own.mark.spare) {
+        const message = `A spare needs the key "${key}", which a VM has. Delete that first.`;
+        findings.add({ path: `${group.path}.rollout.surge`, message });
+      }
+
+      const existing = findExisting(vm, standing, strangers, input);
+      if (existing && !("guest" in existing)) {
+        if ("blocked" in existing) block(existing.blocked);
+        else findings.refuse(vm, "adopt", existing.refused);
+        continue;
+      }
+      const have = existing?.guest;
+      if (!have && vm.adopt?.isRequired) {
+        const message = `There is no unmanaged VM named ${vm.name} to adopt, and "required" forbids creating it. Check its name.`;
+        findings.refuse(vm, "adopt", message);
+        continue;
+      }
+      const platform = choosePlatform(vm, (have ?? own)?.driver ?? record?.driver, world, findings);
+      if (!platform) continue;
+      if (!have && platform.silent.some(({ host }) => host === null || platform.hosts.length === 0)) {
+        block(`It cannot be created now: ${describeSilence(platform.silent)}.`);
+        continue;
+      }
+      const previous = lastMarkOf(standing, have, disowned);
+      const uid = previous?.uid ?? mintUid();
+      const member = { fleet: fleet.name, key: vm.key, uid, driver: platform.name, guest: have ?? own, record };
+      matching.subjects.push({ vm, group, platform, member, standing, have, previous });
+    }
+  }
+  return matching;
+}

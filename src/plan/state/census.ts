@@ -1,0 +1,186 @@
+import type { Silence } from "../../drivers/observed.js";
+import { isPending } from "../../model/pending.js";
+import { isLeftBehind } from "./outage.js";
+import {
+  describeCopies,
+  describeSilence,
+  describeUnreadable,
+  indexGuests,
+  isCopy,
+  isMarked,
+  judge,
+  type MarkedGuest,
+  type Standing,
+} from "./presence.js";
+import { appendTo, type FleetBooks, type Guest, type Platform, type VmRecord, type World } from "./world.js";
+
+/** Where each VM of one fleet stands. */
+export interface Census {
+  fleet: string;
+  byKey: Map<string, Standing>;
+  /** Every uid that a mark or a record names. */
+  byUid: Map<string, Standing>;
+  /** Absent or retained VMs whose key another VM has taken. */
+  superseded: [key: string, standing: Standing][];
+  /** The drivers on which a key without a record is known not to exist, even while a host is silent. */
+  trustedOn: string[];
+  /** The drivers whose every host answered. */
+  wholeOn: string[];
+  /** Why a key that is seen nowhere might exist all the same. */
+  doubt: string | undefined;
+  warnings: string[];
+}
+
+const NO_BOOKS: FleetBooks = { state: { wholeOn: [] }, records: new Map() };
+
+/** A recorded host that the configuration no longer lists counts as silent, and so does a guest that cannot be read. */
+function silencesOn(platform: Platform, missing: ReadonlySet<string | null>, gone: ReadonlySet<string>): Silence[] {
+  const silent = new Map(platform.silent.map((silence) => [silence.host, silence]));
+  const add = (host: string | null, reason: string): void => {
+    if (!silent.has(host) && !(host !== null && gone.has(host))) silent.set(host, { host, reason });
+  };
+  for (const { opaque, phase, host, id } of platform.guests) {
+    if (opaque && phase !== "busy") add(host, `VM ${id} cannot be read`);
+  }
+  for (const host of platform.hosts.length > 0 ? missing : []) {
+    if (host === null || platform.hosts.some(({ name }) => name === host)) continue;
+    add(host, "it is not in the configuration; if it is off for good, list it in goneHosts");
+  }
+  return [...silent.values()];
+}
+
+/**
+ * Whether a mark shows a write that the store does not know of, so that the store is not the only one, was restored
+ * from a backup or has lost a record. A change of the store's own runner that is under way or was cut off is no such.
+ */
+function isAheadOfStore(guest: MarkedGuest, record: VmRecord | undefined, storeId: string | undefined): boolean {
+  const { mark, phase } = guest;
+  if (isCopy(guest) || phase === "retained") return false;
+  return !record || (mark.generation > record.mark.generation && (mark.store !== storeId || !isPending(mark)));
+}
+
+/** A backup takes every fleet back, so another fleet's VM can show that the store is stale. */
+function isStaleForOthers(fleet: string, guests: readonly Guest[], world: World): boolean {
+  if (!world.otherRecords) return false;
+  const records = new Map(world.otherRecords.map((record) => [record.mark.uid, record]));
+  const inFlight = new Set(world.reservations.map(({ uid }) => uid));
+  return guests.filter(isMarked).some((guest) => {
+    const { uid, store, fleet: its } = guest.mark;
+    const isWitness = its !== fleet && store === world.storeId && guest.state === "running" && !inFlight.has(uid);
+    return isWitness && isAheadOfStore(guest, records.get(uid) ?? world.fleets.get(its)?.records.get(uid), store);
+  });
+}
+
+/** A key that the store lists without a record may be a VM on a silent host. */
+function addUnrecorded(census: Census, { state, records }: FleetBooks, world: World): void {
+  if (census.wholeOn.length === world.platforms.size) return;
+  const recorded = new Set([...records.values()].flatMap(({ keys }) => keys));
+  const silent = [...world.platforms.values()].flatMap((platform) => platform.silent);
+  const where = describeSilence(silent) || "not every host can be seen";
+  for (const key of state.keys ?? []) {
+    if (census.byKey.has(key) || recorded.has(key)) continue;
+    census.byKey.set(key, { status: "unknown", reason: `The store has no record of where it is, and ${where}.` });
+  }
+}
+
+function surveyPlatform(census: Census, platform: Platform, world: World, { state, records }: FleetBooks): void {
+  const guests = platform.guests.filter(
+    (it) => !(it.opaque && it.host !== null && world.gone.has(it.host)) && !isLeftBehind(it, world),
+  );
+  const ours = guests.filter(isMarked).filter(({ mark }) => mark.fleet === census.fleet);
+  const evidenceOf = indexGuests(guests);
+  const recorded = [...records.values()].filter(({ driver }) => driver === platform.name);
+  const unseen = recorded.filter(({ mark, id }) => evidenceOf(mark.uid, id).marked.length === 0);
+  const silent = silencesOn(platform, new Set(unseen.map(({ host }) => host)), world.gone);
+
+  const isStale = ours.some((guest) => isAheadOfStore(guest, records.get(guest.mark.uid), world.storeId));
+  const isTrusted = state.wholeOn.includes(platform.name) && !isStale && !isStaleForOthers(census.fleet, guests, world);
+  const liveKeys = new Set(ours.filter((guest) => !isCopy(guest)).map(({ mark }) => mark.key));
+
+  for (const uid of new Set([...ours, ...recorded].map(({ mark }) => mark.uid))) {
+    const record = records.get(uid);
+    const evidence = evidenceOf(uid, record?.id);
+    // The VM has passed to another fleet, which now answers for it.
+    if (evidence.marked.some((guest) => guest.mark.fleet !== census.fleet && !isCopy(guest))) continue;
+    // Without a record, clones are strangers if their original was deleted on purpose or its key has a new VM.
+    if (!record && evidence.marked.every((it) => isCopy(it) && (isTrusted || liveKeys.has(it.mark.key)))) continue;
+    census.byUid.set(uid, judge({ ...evidence, record, silent, traits: platform.traits, gone: world.gone }));
+  }
+
+  if (isTrusted) census.trustedOn.push(platform.name);
+  if (silent.length === 0) census.wholeOn.push(platform.name);
+  else if (!isTrusted) {
+    census.doubt = `It is seen nowhere, but ${describeSilence(silent)}, and the store cannot vouch for this fleet.`;
+  }
+}
+
+function keysOf(standing: Standing, markedKeys: string[]): string[] {
+  if (standing.status === "present" || standing.status === "retained") return [standing.guest.mark.key];
+  const recorded = standing.record?.keys ?? [];
+  return standing.status === "absent" ? recorded.slice(0, 1) : [...new Set([...recorded, ...markedKeys])];
+}
+
+const CAUTION = ["conflict", "unknown", "present", "retained", "absent"];
+
+function settleKey(census: Census, key: string, standings: Standing[]): void {
+  const present = standings.flatMap((standing) => (standing.status === "present" ? [standing.guest] : []));
+  const [first, ...rest] = standings.sort((a, b) => CAUTION.indexOf(a.status) - CAUTION.indexOf(b.status));
+  if (present.length > 1) {
+    const reason = `Several VMs have this key: ${describeCopies(present)}. Choose with cluster.resolve().`;
+    census.byKey.set(key, { status: "conflict", reason, copies: present });
+  } else if (first) {
+    census.byKey.set(key, first);
+    if (first.status === "conflict" || first.status === "unknown") return;
+    for (const standing of rest) census.superseded.push([key, standing]);
+    for (const { host } of first.status === "present" ? first.stale : []) {
+      census.warnings.push(`${key} has a stale copy on ${host}. It is never started, and its disks are left alone.`);
+    }
+  }
+}
+
+const unreadable = (guest: Guest): Standing => ({
+  status: "conflict",
+  reason: describeUnreadable(guest),
+  copies: [guest],
+});
+
+export function takeCensus(fleet: string, world: World): Census {
+  const books = world.fleets.get(fleet) ?? NO_BOOKS;
+  const census: Census = {
+    fleet,
+    byKey: new Map(),
+    byUid: new Map(),
+    superseded: [],
+    trustedOn: [],
+    wholeOn: [],
+    doubt: undefined,
+    warnings: [],
+  };
+  const candidates = new Map<string, Standing[]>();
+  const markedKeys = new Map<string, string[]>();
+  for (const platform of world.platforms.values()) {
+    surveyPlatform(census, platform, world, books);
+    for (const guest of platform.guests) {
+      const { mark, unreadableMark } = guest;
+      if (mark) appendTo(markedKeys, mark.uid, mark.key);
+      if (unreadableMark?.fleet === fleet) appendTo(candidates, unreadableMark.key ?? guest.name, unreadable(guest));
+    }
+  }
+  for (const [uid, record] of books.records) {
+    if (world.platforms.has(record.driver)) continue;
+    const reason = `It was made by the driver "${record.driver}", which the cluster no longer has. Add it back.`;
+    census.byUid.set(uid, { status: "unknown", reason, record });
+  }
+  for (const [uid, standing] of census.byUid) {
+    for (const key of keysOf(standing, markedKeys.get(uid) ?? [])) appendTo(candidates, key, standing);
+  }
+  for (const key of [...candidates.keys()].sort(byKeyOrder)) settleKey(census, key, candidates.get(key) ?? []);
+  addUnrecorded(census, books, world);
+  return census;
+}
+
+/** Sorts `web-2` before `web-10`, the same on every machine. */
+export function byKeyOrder(a: string, b: string): number {
+  const [x, y] = [a, b].map((key) => key.replace(/\d+/g, (digits) => digits.padStart(16, "0"))) as [string, string];
+  return x === y ? Number(a > b) - Number(a < b) : x < y ? -1 : 1;
+}
