@@ -55,9 +55,9 @@ async function look<T>(run: Run<T>, members: Member<T>[], signal: AbortSignal): 
 
 /**
  * Looks afresh at every member that could count, and at `also`, and gives those that do count. One that comes back
- * from its change meanwhile is not among them: the room that it makes is spent only after a later census.
+ * from its change meanwhile is not among them: the room that it makes is spent only after a later headcount.
  */
-export async function takeCensus<T>(run: Run<T>, also: Member<T>[], signal: AbortSignal): Promise<Set<Member<T>>> {
+export async function takeHeadcount<T>(run: Run<T>, also: Member<T>[], signal: AbortSignal): Promise<Set<Member<T>>> {
   const { clock } = run.job;
   const present = run.everyone.filter(({ withdrawn }) => !withdrawn);
   const began = clock.now();

@@ -3,17 +3,17 @@ import { listed } from "../base/text.js";
 import { formatDuration } from "../base/units.js";
 import { linkSignals, untilAborted } from "../base/wait.js";
 import { createGate, type Gate } from "./gate.js";
-import { takeCensus } from "./headcount.js";
+import { takeHeadcount } from "./headcount.js";
 import type { BatchReport } from "./policy.js";
 import { inPolicyOrder, Queue } from "./queue.js";
 import { rejoinUnfinished } from "./rejoin.js";
 import type { Member, Run } from "./run.js";
 import { takeTurn } from "./turn.js";
 
-// A census probes everyone, so in a large group those that come back at about the same time share one.
+// A headcount probes everyone, so in a large group those that come back at about the same time share one.
 const PROBES_EARNED_PER_TURN = 64;
 
-/** Decides who starts when. Only this class takes a member out of service, and never while a census is under way. */
+/** Decides who starts when. Only this class takes a member out of service, and never while a headcount is under way. */
 export class Scheduler<T> {
   private readonly gate: Gate<T>;
   /** Those that go in batches, and those that need not. */
@@ -26,9 +26,9 @@ export class Scheduler<T> {
   private gone = 0;
   private batch = 0;
   private leftInBatch = 0;
-  private turnsSinceCensus = 0;
-  private censusDueAt = Number.NEGATIVE_INFINITY;
-  private censusError: unknown;
+  private turnsSinceHeadcount = 0;
+  private headcountDueAt = Number.NEGATIVE_INFINITY;
+  private headcountError: unknown;
   private stalledSince: number | undefined;
   private announced: Member<T> | undefined;
   private wake: () => void = () => {};
@@ -69,7 +69,7 @@ export class Scheduler<T> {
     const { job, changing } = this.run;
     const ordered = await untilAborted(inPolicyOrder(changing, job.policy.order), this.signal);
     const needsLook = changing.some(({ disruptive }) => disruptive) && (job.floor > 0 || changing.length > 1);
-    let counted = needsLook ? await this.census([]) : undefined;
+    let counted = needsLook ? await this.headcount([]) : undefined;
     if (await rejoinUnfinished(this.run, this.gate, this.signal)) counted = undefined;
     const urgency = (member: Member<T>): number =>
       (job.isUnfinished?.(member.item) ? 2 : 0) + (member.alwaysDown ? 1 : 0);
@@ -88,29 +88,29 @@ export class Scheduler<T> {
     if (this.inFlight.size === 0 && this.leftInBatch === 0) return this.openNextBatch();
     if (this.rechecks.size === 0 && !this.nextInLine()) return this.pause();
 
-    const isEarned = this.turnsSinceCensus * PROBES_EARNED_PER_TURN >= this.run.everyone.length;
-    const isAlone = this.turnsSinceCensus > 0 && this.inFlight.size === this.rechecks.size;
-    const waitMs = this.censusDueAt - job.clock.now();
+    const isEarned = this.turnsSinceHeadcount * PROBES_EARNED_PER_TURN >= this.run.everyone.length;
+    const isAlone = this.turnsSinceHeadcount > 0 && this.inFlight.size === this.rechecks.size;
+    const waitMs = this.headcountDueAt - job.clock.now();
     if (waitMs > 0 && !isEarned && !isAlone) return this.pause(waitMs);
 
     const asking = [...this.rechecks.keys()];
-    const counted = await this.census(asking.filter(({ alwaysDown }) => alwaysDown));
+    const counted = await this.headcount(asking.filter(({ alwaysDown }) => alwaysDown));
     this.answerRechecks(asking, (member) => counted !== undefined && this.keepsFloor(member, counted));
     this.admit(counted);
     this.watchStall(counted?.size ?? 0);
   }
 
-  private async census(also: Member<T>[]): Promise<Set<Member<T>> | undefined> {
-    this.turnsSinceCensus = 0;
-    this.censusError = undefined;
+  private async headcount(also: Member<T>[]): Promise<Set<Member<T>> | undefined> {
+    this.turnsSinceHeadcount = 0;
+    this.headcountError = undefined;
     try {
-      return await takeCensus(this.run, also, this.signal);
+      return await takeHeadcount(this.run, also, this.signal);
     } catch (error) {
       throwIfAborted(this.signal);
-      this.censusError = error;
+      this.headcountError = error;
       return undefined;
     } finally {
-      this.censusDueAt = this.run.job.clock.now() + this.run.timings.intervalMs;
+      this.headcountDueAt = this.run.job.clock.now() + this.run.timings.intervalMs;
     }
   }
 
@@ -131,7 +131,7 @@ export class Scheduler<T> {
     return member.disruptive && this.disrupting >= window ? undefined : member;
   }
 
-  /** Starts all that may start. `counted` is from a census that has only just ended. */
+  /** Starts all that may start. `counted` is from a headcount that has only just ended. */
   private admit(counted: Set<Member<T>> | undefined): void {
     let down: Member<T>[] | undefined;
     for (let member = this.nextInLine(); member; member = this.nextInLine()) {
@@ -166,7 +166,7 @@ export class Scheduler<T> {
     const recheck = (): Promise<boolean> =>
       new Promise((answer) => {
         this.rechecks.set(member, answer);
-        this.turnsSinceCensus++;
+        this.turnsSinceHeadcount++;
         this.wake();
       });
     void takeTurn(run, member, { gate: this.gate, recheck, signal }).then((end) => {
@@ -178,7 +178,7 @@ export class Scheduler<T> {
         this.stalledSince ??= run.job.clock.now();
       } else {
         this.gone += Number(end === "gone");
-        this.turnsSinceCensus++;
+        this.turnsSinceHeadcount++;
         this.stalledSince = undefined;
       }
       this.wake();
@@ -198,8 +198,8 @@ export class Scheduler<T> {
   private watchStall(available: number): void {
     const { run } = this;
     const member = this.nextInLine();
-    // A member that came back during the census has not been counted yet.
-    if (!member || this.turnsSinceCensus > 0) return;
+    // A member that came back during the headcount has not been counted yet.
+    if (!member || this.turnsSinceHeadcount > 0) return;
     if (this.announced !== member) run.emit({ type: "waiting", item: member.item });
     this.announced = member;
     if (this.inFlight.size > 0) return;
@@ -212,7 +212,7 @@ export class Scheduler<T> {
     if (this.stalledSince === undefined) return;
     const waitedMs = job.clock.now() - this.stalledSince;
     if (canSee && waitedMs < timings.floorTimeoutMs) return;
-    const cause = this.censusError;
+    const cause = this.headcountError;
     const seen =
       cause === undefined ? `${howMany} available` : `the members could not be observed (${messageOf(cause)})`;
     const isGone = ({ outcome, withdrawn }: Member<T>): boolean => outcome.status === "done" && withdrawn;

@@ -41,11 +41,11 @@ function staleCopies({ world, censuses }: Survey): MarkedGuest[] {
   const noted = world.outages.size === 0 ? [] : guestsOf(world).filter((guest) => isLeftBehind(guest, world));
   // These need no note, which a store that was lost would lack.
   const outranked = [...censuses.values()].flatMap(({ byUid }) =>
-    [...byUid.values()].flatMap((standing) =>
-      standing.status === "present"
-        ? standing.stale.filter(
+    [...byUid.values()].flatMap((presence) =>
+      presence.status === "present"
+        ? presence.stale.filter(
             ({ state, mark }) =>
-              mark.rules.failover && state === "stopped" && mark.generation < standing.guest.mark.generation,
+              mark.rules.failover && state === "stopped" && mark.generation < presence.guest.mark.generation,
           )
         : [],
     ),

@@ -82,15 +82,15 @@ function policyForItems({ health, order, before, after, approve, ...rest }: Roll
 }
 
 async function observeItems(session: Session, items: Item[]): Promise<(boolean | undefined)[]> {
-  const standings = await lookAt(
+  const presences = await lookAt(
     session,
     items.filter(({ member }) => member.guest ?? member.record).map(({ member }) => member),
   );
   return items.map(({ member, task }) => {
-    const standing = standings.get(member);
-    if (standing?.status === "unknown" || standing?.status === "conflict") return undefined;
-    if (standing?.status !== "present") return false;
-    const { state, phase, mark } = standing.guest;
+    const presence = presences.get(member);
+    if (presence?.status === "unknown" || presence?.status === "conflict") return undefined;
+    if (presence?.status !== "present") return false;
+    const { state, phase, mark } = presence.guest;
     if (!task && owesHooks(mark) && state === "running") return undefined;
     return state === "running" ? true : phase === "busy" ? undefined : false;
   });

@@ -5,7 +5,7 @@ import { sameJson } from "../../base/json.js";
 import { isPending } from "../../model/pending.js";
 import { tasksOf, type Work } from "../../plan/graph.js";
 import type { Census } from "../../plan/state/census.js";
-import { isCopy, isMarked, type MarkedGuest, type Standing } from "../../plan/state/presence.js";
+import { isCopy, isMarked, type MarkedGuest, type Presence } from "../../plan/state/presence.js";
 import { addressesIn, type Claim, claimsOf, type FleetState, guestsOf, recordOf } from "../../plan/state/world.js";
 import { type Member, memberOf, type Task } from "../../plan/task.js";
 import type { Survey } from "../observe/world.js";
@@ -28,9 +28,9 @@ async function restoreClaims(
     .filter(isMarked)
     .filter((guest) => guest.mark.store !== storeId && guest.phase !== "retained" && !isCopy(guest));
   const own = [...censuses.values()].flatMap(({ byUid }) =>
-    [...byUid.values()].flatMap((standing): Pick<MarkedGuest, "name" | "mark">[] => {
-      if (standing.status === "present") return [standing.guest];
-      return standing.status === "unknown" && standing.record?.created ? [standing.record] : [];
+    [...byUid.values()].flatMap((presence): Pick<MarkedGuest, "name" | "mark">[] => {
+      if (presence.status === "present") return [presence.guest];
+      return presence.status === "unknown" && presence.record?.created ? [presence.record] : [];
     }),
   );
   const holders = [...new Set([...foreign, ...own])];
@@ -52,7 +52,7 @@ async function restoreClaims(
   return warnings;
 }
 
-type Present = Extract<Standing, { status: "present" }>;
+type Present = Extract<Presence, { status: "present" }>;
 
 /** Frees what was taken for a change that failed and was then withdrawn, and gives the claims that are left. */
 async function releaseWithdrawn(session: Session, { guest, record }: Present): Promise<Claim[]> {
@@ -116,13 +116,13 @@ async function syncFleet(
     updateState(session, census.fleet, () => ({ wholeOn: [...new Set(drivers)].sort(), ...(keys && { keys }) }));
   // Trust that a mark has shown to be misplaced is withdrawn before the records hide that.
   await setWhole(census.trustedOn);
-  await mapLimited([...census.byUid], STORE_WRITES_AT_ONCE, async ([uid, standing]) => {
-    if (standing.status !== "present") return;
-    const { guest, record } = standing;
+  await mapLimited([...census.byUid], STORE_WRITES_AT_ONCE, async ([uid, presence]) => {
+    if (presence.status !== "present") return;
+    const { guest, record } = presence;
     const next = recordOf(
       guest,
       guest.mark,
-      busy.has(uid) ? record?.claims : await releaseWithdrawn(session, standing),
+      busy.has(uid) ? record?.claims : await releaseWithdrawn(session, presence),
     );
     if (!sameJson(record, next)) await saveRecord(session, members.get(uid) ?? memberOf(guest, record), next);
   });
@@ -134,7 +134,7 @@ async function syncFleet(
 
 /** Whether the store has lost the record of a VM that its own runner made, as it does when a backup is restored. */
 function hasLostRecords({ world, censuses }: Survey): boolean {
-  const isLost = (it: Standing): boolean =>
+  const isLost = (it: Presence): boolean =>
     it.status === "present" && !it.record && it.guest.state === "running" && it.guest.mark.store === world.storeId;
   return [...censuses.values()].some(({ byUid }) => [...byUid.values()].some(isLost));
 }

@@ -11,7 +11,7 @@ import {
   type RemovalRules,
   type Removals,
 } from "../../plan/fleet/removals.js";
-import type { Standing } from "../../plan/state/presence.js";
+import type { Presence } from "../../plan/state/presence.js";
 import type { RemoveTask } from "../../plan/task.js";
 import type { Session } from "../session.js";
 
@@ -32,7 +32,7 @@ async function assess(session: Session, { member, keep }: RemoveTask, have: Foun
 /** Plans deletions with what each driver says that they would destroy. */
 export async function planAssessedRemovals(
   session: Session,
-  unwanted: readonly [string, Standing][],
+  unwanted: readonly [string, Presence][],
   rules: RemovalRules,
 ): Promise<Removals> {
   const assessments = new Map<string, Assessment>();

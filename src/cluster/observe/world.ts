@@ -119,12 +119,12 @@ async function lookAgain(session: Session, { gone }: World, platform: Platform, 
 /** Hosts are not read at one instant, so a VM in flight can seem absent, doubled or left behind. */
 function doubtfulRefs(censuses: Iterable<Census>, driver: string): VmRef[] {
   return [...censuses].flatMap(({ byUid }) =>
-    [...byUid].flatMap(([uid, standing]): VmRef[] => {
-      const { record } = standing;
-      if (standing.status === "conflict") {
-        return standing.copies.filter((copy) => copy.driver === driver).map(({ id, host }) => ({ uid, id, host }));
+    [...byUid].flatMap(([uid, presence]): VmRef[] => {
+      const { record } = presence;
+      if (presence.status === "conflict") {
+        return presence.copies.filter((copy) => copy.driver === driver).map(({ id, host }) => ({ uid, id, host }));
       }
-      const isDoubtful = standing.status === "absent" || (standing.status === "unknown" && standing.isSettling);
+      const isDoubtful = presence.status === "absent" || (presence.status === "unknown" && presence.isSettling);
       return isDoubtful && record?.driver === driver ? [{ uid, id: record.id, host: record.host }] : [];
     }),
   );

@@ -42,11 +42,11 @@ export async function vms(runtime: Runtime, options: VmsOptions = {}): Promise<V
       if (!censuses.has(mark.fleet)) censuses.set(mark.fleet, takeCensus(mark.fleet, world));
     }
     const members = [...censuses.values()].flatMap(({ byUid }) =>
-      [...byUid.values()].flatMap((standing): Member[] => {
-        if (standing.status === "present") return [memberOf(standing.guest, standing.record)];
-        if (standing.status !== "unknown" && standing.status !== "conflict") return [];
-        const copy = standing.status === "conflict" ? standing.copies.find(isMarked) : undefined;
-        if (standing.record) return [recordedMember(standing.record)];
+      [...byUid.values()].flatMap((presence): Member[] => {
+        if (presence.status === "present") return [memberOf(presence.guest, presence.record)];
+        if (presence.status !== "unknown" && presence.status !== "conflict") return [];
+        const copy = presence.status === "conflict" ? presence.copies.find(isMarked) : undefined;
+        if (presence.record) return [recordedMember(presence.record)];
         return copy ? [memberOf({ ...copy, state: "unknown" }, undefined)] : [];
       }),
     );

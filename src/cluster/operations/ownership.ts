@@ -6,7 +6,7 @@ import { suggest } from "../../base/text.js";
 import type { Mark } from "../../model/mark.js";
 import type { Vm } from "../../model/vm.js";
 import type { Census } from "../../plan/state/census.js";
-import { describeCopies, isCopy, isMarked, type Standing } from "../../plan/state/presence.js";
+import { describeCopies, isCopy, isMarked, type Presence } from "../../plan/state/presence.js";
 import { type Guest, recordOf } from "../../plan/state/world.js";
 import { type Member, memberOf, recordedMember } from "../../plan/task.js";
 import { noteKeys, syncStore } from "../execute/sync.js";
@@ -27,22 +27,22 @@ function withKey<T>(
   runtime: Runtime,
   target: { fleet: string; key: string },
   signal: AbortSignal | undefined,
-  work: (session: Session, standing: Standing, storeId: string) => Promise<T>,
+  work: (session: Session, presence: Presence, storeId: string) => Promise<T>,
 ): Promise<T> {
   const { fleet, key } = parse(fields({ fleet: word, key: word }), target, "The VM's fleet and key");
   return withSession(runtime, { fleets: [fleet], signal }, async (session) => {
     const seen = await survey(session);
     const { byKey, doubt } = seen.censuses.get(fleet) as Census;
-    const standing = byKey.get(key);
-    const reason = standing?.status === "unknown" ? standing.reason : standing ? undefined : doubt;
+    const presence = byKey.get(key);
+    const reason = presence?.status === "unknown" ? presence.reason : presence ? undefined : doubt;
     if (reason) throw new DroverError("blocked", `${key} cannot be decided now. ${reason}`, { vm: key });
-    if (!standing)
+    if (!presence)
       throw new DroverError(
         "not-found",
         `The fleet "${fleet}" has no VM "${key}". ${suggest(key, [...byKey.keys()])}`,
         { vm: key },
       );
-    return work(session, standing, (await syncStore(session, seen)).storeId);
+    return work(session, presence, (await syncStore(session, seen)).storeId);
   });
 }
 
@@ -51,25 +51,25 @@ const unmark = (session: Session, member: Member, guest: Guest): Promise<unknown
 
 export async function disown(runtime: Runtime, fleet: string, key: string, options: CallOptions = {}): Promise<Vm> {
   checkOptions("disown", options);
-  return withKey(runtime, { fleet, key }, options.signal, async (session, standing) => {
-    const { record } = standing;
-    const clones = standing.status === "conflict" ? standing.copies.filter(isMarked).filter(isCopy) : [];
+  return withKey(runtime, { fleet, key }, options.signal, async (session, presence) => {
+    const { record } = presence;
+    const clones = presence.status === "conflict" ? presence.copies.filter(isMarked).filter(isCopy) : [];
     for (const clone of clones) await unmark(session, memberOf(clone, undefined), clone);
     if (clones[0]) return toVm(memberOf(clones[0], undefined));
 
     const guest =
-      standing.status === "present" ? standing.guest : standing.status === "conflict" ? standing.unmarked : undefined;
+      presence.status === "present" ? presence.guest : presence.status === "conflict" ? presence.unmarked : undefined;
     const mark = guest?.mark ?? record?.mark;
     if (!guest || !mark) {
       const why =
-        standing.status === "conflict" ? standing.reason : "It does not exist; an apply without it frees its values.";
+        presence.status === "conflict" ? presence.reason : "It does not exist; an apply without it frees its values.";
       throw new DroverError(
-        standing.status === "conflict" ? "conflict" : "not-found",
+        presence.status === "conflict" ? "conflict" : "not-found",
         `${key} cannot be disowned. ${why}`,
         { vm: key },
       );
     }
-    const hasStaleCopy = standing.status === "present" && standing.stale.length > 0;
+    const hasStaleCopy = presence.status === "present" && presence.stale.length > 0;
     if (guest.phase === "busy" || guest.phase === "unconfirmed" || hasStaleCopy) {
       const why = hasStaleCopy
         ? "It has a stale copy. Remove that with cluster.resolve()"
@@ -93,12 +93,12 @@ export async function resolve(runtime: Runtime, fleet: string, key: string, opti
     keep: fields({ id: z.optional(z.union([word, z.int()])), host: z.optional(word) }),
   });
   const { id, host } = options.keep;
-  return withKey(runtime, { fleet, key }, options.signal, async (session, standing, storeId) => {
+  return withKey(runtime, { fleet, key }, options.signal, async (session, presence, storeId) => {
     const copies: Guest[] =
-      standing.status === "conflict"
-        ? standing.copies
-        : standing.status === "present"
-          ? [standing.guest, ...standing.stale]
+      presence.status === "conflict"
+        ? presence.copies
+        : presence.status === "present"
+          ? [presence.guest, ...presence.stale]
           : [];
     const [kept, second] = copies.filter(
       (copy) => (id === undefined || copy.id === String(id)) && (host === undefined || copy.host === host),
@@ -109,12 +109,12 @@ export async function resolve(runtime: Runtime, fleet: string, key: string, opti
     }
     const unreadable = copies.find(({ unreadableMark }) => unreadableMark)?.unreadableMark;
     if (unreadable) throw unreadable.error;
-    const previous = kept.mark ?? standing.record?.mark;
+    const previous = kept.mark ?? presence.record?.mark;
     if (!previous)
       throw new DroverError("not-owned", `VM ${kept.id} has no mark and no record. Adopt it instead.`, { vm: key });
     const member =
-      standing.record?.mark.uid === previous.uid
-        ? recordedMember(standing.record)
+      presence.record?.mark.uid === previous.uid
+        ? recordedMember(presence.record)
         : memberOf({ ...kept, mark: previous }, undefined);
 
     // The others go first: if this is cut off, what is left is still a conflict or is the chosen copy.
@@ -126,7 +126,7 @@ export async function resolve(runtime: Runtime, fleet: string, key: string, opti
       if (copy.mark && copy.mark.uid !== previous.uid)
         await saveRecord(session, { ...owner, uid: copy.mark.uid }, undefined);
     }
-    const generation = 1 + Math.max(...[standing.record, ...copies].map((it) => it?.mark?.generation ?? 0));
+    const generation = 1 + Math.max(...[presence.record, ...copies].map((it) => it?.mark?.generation ?? 0));
     const heldOn = kept.state === "running" ? undefined : (kept.host ?? undefined);
     const mark = { ...previous, id: kept.id, generation, store: storeId, heldOn };
     const guest = await writeVm(session, member, "the mark", (driver, context) =>

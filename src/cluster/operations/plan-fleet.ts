@@ -18,7 +18,7 @@ import { tasksOf } from "../../plan/graph.js";
 import type { Only, Plan } from "../../plan/plan.js";
 import type { Census } from "../../plan/state/census.js";
 import { Holdings } from "../../plan/state/holdings.js";
-import type { Standing } from "../../plan/state/presence.js";
+import type { Presence } from "../../plan/state/presence.js";
 import { appendTo, type Guest } from "../../plan/state/world.js";
 import type { Task } from "../../plan/task.js";
 import { planAssessedRemovals } from "../observe/removals.js";
@@ -53,11 +53,11 @@ export async function assessMove(session: Session, guest: Guest): Promise<Mobili
   }
 }
 
-function lostVmOf({ standing }: Subject): LostVm | undefined {
-  if (standing?.status !== "absent" || standing.lostHost === undefined) return undefined;
-  if (standing.record?.id === undefined) return undefined;
-  const { id, name, cpus, memoryMiB, mark } = standing.record;
-  return { id, name, host: standing.lostHost, cpus, memoryMiB, mark };
+function lostVmOf({ presence }: Subject): LostVm | undefined {
+  if (presence?.status !== "absent" || presence.lostHost === undefined) return undefined;
+  if (presence.record?.id === undefined) return undefined;
+  const { id, name, cpus, memoryMiB, mark } = presence.record;
+  return { id, name, host: presence.lostHost, cpus, memoryMiB, mark };
 }
 
 async function resolveSubject(session: Session, subject: Subject, findings: Findings): Promise<Candidate[]> {
@@ -116,12 +116,12 @@ async function askForReviews(session: Session, work: ApplyWork, findings: Findin
 /** The deletions that `only` does not leave out. */
 async function planUnlisted(
   session: Session,
-  unlisted: [string, Standing][],
+  unlisted: [string, Presence][],
   owner: Claimant | undefined,
   findings: Findings,
 ): Promise<Removals> {
   const rules = { owner, deleteKeptDisks: false };
-  const where = (isExcluded: boolean): [string, Standing][] =>
+  const where = (isExcluded: boolean): [string, Presence][] =>
     unlisted.filter(([key]) => findings.excluded.has(key) === isExcluded);
   const spared = planRemovals(where(true), rules);
   for (const { key } of [...spared.tasks.map(({ step }) => step), ...spared.blocked]) findings.leftOut.add(key);

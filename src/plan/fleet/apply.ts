@@ -166,8 +166,8 @@ class ApplyPlanner {
   private idleIn({ members }: DesiredGroup): string[] {
     const { census, findings } = this.input;
     const isDown = (key: string): boolean => {
-      const standing = census.byKey.get(key);
-      return standing?.status === "present" ? standing.guest.state === "stopped" : standing?.status !== "unknown";
+      const presence = census.byKey.get(key);
+      return presence?.status === "present" ? presence.guest.state === "stopped" : presence?.status !== "unknown";
     };
     const isIdle = ({ key, formerly, handsOff }: DesiredVm): boolean =>
       handsOff || (findings.excluded.has(key) && [key, ...formerly].every(isDown));

@@ -210,14 +210,14 @@ class Assigner {
     const entries = new Map<Candidate, PlacementVm>();
     const mayGoElsewhere = new Set<Candidate>();
     for (const candidate of fresh) {
-      const { vm, resolution, member, standing } = candidate;
+      const { vm, resolution, member, presence } = candidate;
       const entry: PlacementVm = {
         name: snapshot.nameFor(vm.name),
         ...resourcesOf(resolution),
         ...this.constraints(candidate),
         excluded: resolution.excluded,
       };
-      const leftovers = member.guest ?? (standing?.status === "absent" ? standing.remnant : undefined);
+      const leftovers = member.guest ?? (presence?.status === "absent" ? presence.remnant : undefined);
       // Its disks are there, or an earlier create may still land there.
       const home = [leftovers?.host, member.record?.created ? undefined : member.record?.host].find((it) =>
         this.answers(it),

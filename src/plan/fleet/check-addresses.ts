@@ -24,7 +24,7 @@ function checkPool({ vm }: Subject, slot: Slot, pools: Pools, findings: Findings
 
 /** Checks the VM's pools, and that no other VM has an address or a MAC that it is about to take. It says if it may go on. */
 export function checkAddresses(subject: Subject, pools: Pools, holdings: Holdings, findings: Findings): boolean {
-  const { vm, have, member, previous, standing } = subject;
+  const { vm, have, member, previous, presence } = subject;
   let isBlocked = false;
   const block = (reason: string): void => {
     if (!isBlocked) findings.block(vm, reason);
@@ -47,7 +47,7 @@ export function checkAddresses(subject: Subject, pools: Pools, holdings: Holding
     if (declared.address !== undefined && !(staysPut && declared.address === prior?.address)) {
       clash(holdings.addressHolder(declared.address, member, nic), `${path}.address`, "address");
     }
-    const isMissing = !have && standing?.status === "absent" && standing.record?.created;
+    const isMissing = !have && presence?.status === "absent" && presence.record?.created;
     if (isMissing && declared.address === undefined && prior?.address !== undefined && prior.pool === declared.pool) {
       const holder = declared.pool === undefined ? undefined : holdings.addressHolder(prior.address, member, nic);
       if (holder) block(`${holder.who} has its address ${prior.address}. Free that, or declare another address.`);

@@ -9,7 +9,7 @@ import {
   isCopy,
   isMarked,
   isSameMachine,
-  type Standing,
+  type Presence,
 } from "../state/presence.js";
 import { appendTo, type Guest, guestsOf, type Platform, type World } from "../state/world.js";
 import { type Member, memberOf, recordedMember } from "../task.js";
@@ -21,7 +21,7 @@ export interface Subject {
   group: DesiredGroup;
   platform: Platform;
   member: Member;
-  standing: Standing | undefined;
+  presence: Presence | undefined;
   /** The VM, ours or to be adopted. */
   have: Guest | undefined;
   previous: Mark | undefined;
@@ -34,7 +34,7 @@ export interface Matching {
   /** What exists of the VMs that are hands off. */
   handsOff: Map<DesiredVm, Member>;
   /** What the fleet owns and does not list. */
-  unlisted: Map<string, Standing>;
+  unlisted: Map<string, Presence>;
 }
 
 export interface MatchInput {
@@ -47,10 +47,10 @@ export interface MatchInput {
 }
 
 /** The key's own VM if there is one, else that of a former key. Doubt about any of them wins over absence. */
-function findStanding(vm: DesiredVm, census: Census): [key: string, standing: Standing] | undefined {
-  const known = [vm.key, ...vm.formerly].flatMap((key): [string, Standing][] => {
-    const standing = census.byKey.get(key);
-    return standing ? [[key, standing]] : [];
+function findStanding(vm: DesiredVm, census: Census): [key: string, presence: Presence] | undefined {
+  const known = [vm.key, ...vm.formerly].flatMap((key): [string, Presence][] => {
+    const presence = census.byKey.get(key);
+    return presence ? [[key, presence]] : [];
   });
   const first = (...statuses: string[]) => known.find(([, { status }]) => statuses.includes(status));
   return first("present", "unknown", "conflict") ?? first("retained") ?? known[0];
@@ -126,19 +126,19 @@ function findAdoptee(vm: DesiredVm, strangers: Map<string, Guest[]>, world: Worl
 /** The VM that a declaration stands for: ours, one to adopt, or none. */
 function findExisting(
   vm: DesiredVm,
-  standing: Standing | undefined,
+  presence: Presence | undefined,
   strangers: Map<string, Guest[]>,
   { census, world }: MatchInput,
 ): Finding {
-  if (standing?.status === "present") return { guest: standing.guest };
-  if (standing?.status === "conflict" && standing.unmarked && vm.adopt) return { guest: standing.unmarked };
-  if (standing?.status === "unknown" || standing?.status === "conflict") return { blocked: standing.reason };
+  if (presence?.status === "present") return { guest: presence.guest };
+  if (presence?.status === "conflict" && presence.unmarked && vm.adopt) return { guest: presence.unmarked };
+  if (presence?.status === "unknown" || presence?.status === "conflict") return { blocked: presence.reason };
   // Its addresses were freed, and a store that cannot vouch may not know who has them now.
-  if (standing?.status === "retained") return census.doubt === undefined ? undefined : { blocked: census.doubt };
+  if (presence?.status === "retained") return census.doubt === undefined ? undefined : { blocked: census.doubt };
   const twin = strangers.get(`name:${vm.name}`)?.find(({ unreadableMark: it }) => it && it.fleet === undefined);
   if (twin) return { blocked: describeUnreadable(twin) };
-  if (!standing && census.doubt) return { blocked: census.doubt };
-  return findAdoptee(vm, strangers, world, standing?.record?.created === true);
+  if (!presence && census.doubt) return { blocked: census.doubt };
+  return findAdoptee(vm, strangers, world, presence?.record?.created === true);
 }
 
 /** What an adopted VM takes over from the mark of a machine that it is not: only the addresses that it shows. */
@@ -151,26 +151,26 @@ function bequeath(mark: Mark, { nics }: Guest): Mark {
 }
 
 function lastMarkOf(
-  standing: Standing | undefined,
+  presence: Presence | undefined,
   have: Guest | undefined,
   disowned: MatchInput["disowned"],
 ): Mark | undefined {
-  if (standing?.status === "present") return standing.guest.mark;
-  if (standing?.status === "retained") {
+  if (presence?.status === "present") return presence.guest.mark;
+  if (presence?.status === "retained") {
     // A declaration given to `destroy` can keep a disk that the mark does not.
-    const { mark, disks } = standing.guest;
+    const { mark, disks } = presence.guest;
     const outlived = (name: string): boolean => disks.some((disk) => disk.name === name);
     return { ...mark, disks: mark.disks.map((disk) => ({ ...disk, keep: disk.keep || outlived(disk.name) })) };
   }
-  const recorded = standing?.record?.mark;
+  const recorded = presence?.record?.mark;
   const mark = recorded ?? (have && disowned.get(`${have.driver}/${have.id}`));
   if (!mark || !have || isSameMachine(have, mark)) return mark;
   const inherited = bequeath(mark, have);
   return recorded || inherited.nics.some(({ address }) => address !== undefined) ? inherited : undefined;
 }
 
-function describeHandsOff(vm: DesiredVm, foundAs: string, standing: Standing | undefined): string {
-  const isMissing = !standing || standing.status === "absent" || standing.status === "retained";
+function describeHandsOff(vm: DesiredVm, foundAs: string, presence: Presence | undefined): string {
+  const isMissing = !presence || presence.status === "absent" || presence.status === "retained";
   const rename = foundAs === vm.key ? "" : ` It still has the key ${foundAs}, so keep formerly.`;
   return `${vm.key} is hands off: ${isMissing ? "it is not created" : "nothing is done to it"}, and it counts as down.${rename}`;
 }
@@ -188,9 +188,9 @@ export function matchFleet(input: MatchInput, findings: Findings): Matching {
 
   for (const group of fleet.groups) {
     for (const vm of [...group.members, ...group.spares]) {
-      const [key = vm.key, standing] = findStanding(vm, census) ?? [];
-      const record = standing?.record;
-      const own = standing && "guest" in standing ? standing.guest : undefined;
+      const [key = vm.key, presence] = findStanding(vm, census) ?? [];
+      const record = presence?.record;
+      const own = presence && "guest" in presence ? presence.guest : undefined;
       const block = (reason: string): void => {
         findings.block(vm, reason);
         if (record) matching.undecided.set(vm, recordedMember(record, vm.key));
@@ -199,7 +199,7 @@ export function matchFleet(input: MatchInput, findings: Findings): Matching {
       if (vm.handsOff) {
         const member = own ? memberOf(own, record) : record && recordedMember(record, key);
         if (member) matching.handsOff.set(vm, member);
-        findings.warnings.add(describeHandsOff(vm, key, standing));
+        findings.warnings.add(describeHandsOff(vm, key, presence));
         continue;
       }
       if (vm.spare && own && !own.mark.spare) {
@@ -207,7 +207,7 @@ export function matchFleet(input: MatchInput, findings: Findings): Matching {
         findings.add({ path: `${group.path}.rollout.surge`, message });
       }
 
-      const existing = findExisting(vm, standing, strangers, input);
+      const existing = findExisting(vm, presence, strangers, input);
       if (existing && !("guest" in existing)) {
         if ("blocked" in existing) block(existing.blocked);
         else findings.refuse(vm, "adopt", existing.refused);
@@ -225,10 +225,10 @@ export function matchFleet(input: MatchInput, findings: Findings): Matching {
         block(`It cannot be created now: ${describeSilence(platform.silent)}.`);
         continue;
       }
-      const previous = lastMarkOf(standing, have, disowned);
+      const previous = lastMarkOf(presence, have, disowned);
       const uid = previous?.uid ?? mintUid();
       const member = { fleet: fleet.name, key: vm.key, uid, driver: platform.name, guest: have ?? own, record };
-      matching.subjects.push({ vm, group, platform, member, standing, have, previous });
+      matching.subjects.push({ vm, group, platform, member, presence, have, previous });
     }
   }
   return matching;

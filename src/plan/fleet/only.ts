@@ -3,7 +3,7 @@ import { fields } from "../../base/schema.js";
 import { suggest } from "../../base/text.js";
 import type { DesiredFleet } from "../../model/desired.js";
 import type { Only } from "../plan.js";
-import type { Standing } from "../state/presence.js";
+import type { Presence } from "../state/presence.js";
 import type { Findings } from "./findings.js";
 
 const names = z.optional(z.array(z.string()));
@@ -16,12 +16,12 @@ export const onlySchema: z.ZodMiniType<Only> = fields({ groups: names, keys: nam
 export function findExcluded(
   { groups = [], keys = [] }: Only,
   fleet: DesiredFleet,
-  owned: ReadonlyMap<string, Standing>,
+  owned: ReadonlyMap<string, Presence>,
   findings: Findings,
 ): Set<string> {
   const groupOf = new Map<string, string | null | undefined>();
-  for (const [key, standing] of owned) {
-    const group = ("guest" in standing ? standing.guest : standing.record)?.mark.group;
+  for (const [key, presence] of owned) {
+    const group = ("guest" in presence ? presence.guest : presence.record)?.mark.group;
     groupOf.set(
       key,
       fleet.groups.find(({ formerly }) => group !== undefined && formerly.includes(group))?.name ?? group,

@@ -35,10 +35,10 @@ function chain(nodes: WorkNode[], needs: WorkNode[], rollouts: readonly GroupRol
 }
 
 function wasBuilt({ byKey }: Census, key: string): boolean {
-  const standing = byKey.get(key);
-  if (standing?.status === "present") return !isCreating(standing.guest.mark);
-  const isUnseen = standing?.status === "unknown" || standing?.status === "conflict";
-  return isUnseen && standing.record?.created === true && !isCreating(standing.record.mark);
+  const presence = byKey.get(key);
+  if (presence?.status === "present") return !isCreating(presence.guest.mark);
+  const isUnseen = presence?.status === "unknown" || presence?.status === "conflict";
+  return isUnseen && presence.record?.created === true && !isCreating(presence.record.mark);
 }
 
 /**

@@ -7,7 +7,7 @@ import type { Mark } from "../../model/mark.js";
 import { type Claimant, describeStacks, isOwnedBy, letGo, ownersOf } from "../../model/owners.js";
 import type { Refresh } from "../graph.js";
 import type { Blocked } from "../plan.js";
-import type { Standing } from "../state/presence.js";
+import type { Presence } from "../state/presence.js";
 import { type Member, memberOf, type RemoveTask, recordedMember, stepFor } from "../task.js";
 
 /** What a driver said of one deletion, or why it could not be asked. */
@@ -35,14 +35,14 @@ export interface Removals {
   warnings: string[];
 }
 
-type Decided = Exclude<Standing, { status: "unknown" | "conflict" }>;
+type Decided = Exclude<Presence, { status: "unknown" | "conflict" }>;
 
-function memberFor(key: string, standing: Standing): Member | undefined {
-  if (standing.status === "present" || standing.status === "retained") return memberOf(standing.guest, standing.record);
-  if (!standing.record) return undefined;
+function memberFor(key: string, presence: Presence): Member | undefined {
+  if (presence.status === "present" || presence.status === "retained") return memberOf(presence.guest, presence.record);
+  if (!presence.record) return undefined;
   return {
-    ...recordedMember(standing.record, key),
-    guest: standing.status === "absent" ? standing.remnant : undefined,
+    ...recordedMember(presence.record, key),
+    guest: presence.status === "absent" ? presence.remnant : undefined,
   };
 }
 
@@ -53,41 +53,41 @@ export function presumedLosses({ phase, disks }: Found, keep: readonly string[])
   return phase === "retained" ? doomed : [{ kind: "root-disk" }, ...doomed];
 }
 
-function disksToKeep(key: string, standing: Decided, mark: Mark, rules: RemovalRules): string[] {
+function disksToKeep(key: string, presence: Decided, mark: Mark, rules: RemovalRules): string[] {
   if (rules.deleteKeptDisks) return [];
   // A retained find has no other disks, whatever its mark says.
-  if (standing.status === "retained") return standing.guest.disks.map(({ name }) => name);
+  if (presence.status === "retained") return presence.guest.disks.map(({ name }) => name);
   const marked = mark.disks.filter(({ keep }) => keep).map(({ name }) => name);
   return [...new Set([...marked, ...(rules.declaredKeep?.(key) ?? [])])];
 }
 
 /** What deleting it costs and why it is done, or nothing if it stays. */
 function priceRemoval(
-  standing: Decided,
+  presence: Decided,
   keep: string[],
   { deleteKeptDisks }: RemovalRules,
 ): { losses: Loss[]; reason: string | null } | undefined {
-  if (standing.status === "present") {
-    return { losses: presumedLosses(standing.guest, keep), reason: standing.guest.mark.spare ? "a spare" : null };
+  if (presence.status === "present") {
+    return { losses: presumedLosses(presence.guest, keep), reason: presence.guest.mark.spare ? "a spare" : null };
   }
-  if (standing.status === "retained") {
+  if (presence.status === "retained") {
     if (deleteKeptDisks)
-      return { losses: presumedLosses(standing.guest, []), reason: "the kept disks of a deleted VM" };
-    return standing.record && { losses: [], reason: "its deletion is unfinished" };
+      return { losses: presumedLosses(presence.guest, []), reason: "the kept disks of a deleted VM" };
+    return presence.record && { losses: [], reason: "its deletion is unfinished" };
   }
-  const { lostHost, remnant, record } = standing;
+  const { lostHost, remnant, record } = presence;
   if (lostHost !== undefined) return { losses: [disksOnGoneHost(lostHost)], reason: "its host is gone" };
   if (!remnant) return { losses: [], reason: "it is already gone, and its values are freed" };
   if (keep.length > 0) return undefined;
   return { losses: record?.created ? presumedLosses(remnant, []) : [], reason: "only its leftovers remain" };
 }
 
-function addRemoval(removals: Removals, member: Member, mark: Mark, standing: Decided, rules: RemovalRules): void {
+function addRemoval(removals: Removals, member: Member, mark: Mark, presence: Decided, rules: RemovalRules): void {
   const { key } = member;
-  const keep = disksToKeep(key, standing, mark, rules);
-  const price = priceRemoval(standing, keep, rules);
+  const keep = disksToKeep(key, presence, mark, rules);
+  const price = priceRemoval(presence, keep, rules);
   if (!price) {
-    if (standing.status === "absent")
+    if (presence.status === "absent")
       removals.warnings.push(
         `${key} is gone, but its leftovers may hold kept disks, so they stay until deleteKeptDisks.`,
       );
@@ -100,32 +100,32 @@ function addRemoval(removals: Removals, member: Member, mark: Mark, standing: De
     removals.problems.push(...assessment.refused.map(({ message }) => ({ path: key, message })));
   } else {
     removals.warnings.push(...(assessment.warnings ?? []));
-    const isVm = standing.status === "present";
-    const downtime = isVm && standing.guest.state !== "stopped" ? "stop" : "none";
-    const isOnGoneHost = standing.status === "absent" && standing.lostHost !== undefined;
+    const isVm = presence.status === "present";
+    const downtime = isVm && presence.guest.state !== "stopped" ? "stop" : "none";
+    const isOnGoneHost = presence.status === "absent" && presence.lostHost !== undefined;
     const losses = mark.spare ? [] : isOnGoneHost ? price.losses : assessment.losses;
     const step = stepFor(member, { action: "delete", downtime, losses, reason: price.reason });
-    const hooks = isVm || (standing.status === "absent" && member.record?.created === true);
+    const hooks = isVm || (presence.status === "absent" && member.record?.created === true);
     removals.tasks.push({ kind: "remove", step, member, keep, disruptive: isVm, hooks });
   }
 }
 
 /** Plans the deletion of VMs that a fleet owns and no longer wants. */
-export function planRemovals(unwanted: Iterable<[string, Standing]>, rules: RemovalRules): Removals {
+export function planRemovals(unwanted: Iterable<[string, Presence]>, rules: RemovalRules): Removals {
   const removals: Removals = { tasks: [], members: [], refreshes: [], blocked: [], problems: [], warnings: [] };
-  for (const [key, standing] of unwanted) {
-    const member = memberFor(key, standing);
+  for (const [key, presence] of unwanted) {
+    const member = memberFor(key, presence);
     const mark = member?.guest?.mark ?? member?.record?.mark;
     if (member) removals.members.push(member);
     if (mark && rules.owner !== undefined && !isOwnedBy(mark, rules.owner.owner)) {
-      if (standing.status === "present") removals.warnings.push(`${key} has another owner, so it is left alone.`);
-    } else if (standing.status === "unknown" || standing.status === "conflict") {
-      removals.blocked.push({ key, reason: standing.reason });
-    } else if (member && mark?.coOwners && rules.owner && !rules.owner.takeOver && standing.status === "present") {
+      if (presence.status === "present") removals.warnings.push(`${key} has another owner, so it is left alone.`);
+    } else if (presence.status === "unknown" || presence.status === "conflict") {
+      removals.blocked.push({ key, reason: presence.reason });
+    } else if (member && mark?.coOwners && rules.owner && !rules.owner.takeOver && presence.status === "present") {
       const rest = letGo(mark, rules.owner.owner);
       removals.refreshes.push({ member, mark: { ...mark, ...rest }, isHandover: true });
       removals.warnings.push(`${key} is not deleted, because ${describeStacks(ownersOf(rest))} still has it.`);
-    } else if (member && mark) addRemoval(removals, member, mark, standing, rules);
+    } else if (member && mark) addRemoval(removals, member, mark, presence, rules);
   }
   return removals;
 }

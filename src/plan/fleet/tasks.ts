@@ -64,11 +64,11 @@ function identify({ vm, previous }: Recipe): { name: string; group: string | nul
   return { name: vm.name, group: vm.group?.name ?? null, uid: previous?.uid ?? null };
 }
 
-export function createTask({ member, standing }: Candidate, recipe: Recipe, { host, why }: Destination): ConvergeTask {
-  const lostHost = standing?.status === "absent" ? standing.lostHost : undefined;
+export function createTask({ member, presence }: Candidate, recipe: Recipe, { host, why }: Destination): ConvergeTask {
+  const lostHost = presence?.status === "absent" ? presence.lostHost : undefined;
   const history =
     (lostHost !== undefined && "its host is gone") ||
-    (standing?.status === "retained" && "with its kept disks") ||
+    (presence?.status === "retained" && "with its kept disks") ||
     (member.record?.created && "it is missing") ||
     (recipe.vm.spare && "a spare");
   const step = stepFor(member, {

@@ -91,11 +91,11 @@ export function findCasualties(prepared: readonly LostVm[], { platform, world, c
       ...recordOfLost({ ...listedVm, mark }, platform.name),
       ...(stored?.created && { ...stored, mark }),
     };
-    const standing = censuses.get(fleet)?.byKey.get(mark.key);
-    const hasRival = standing?.status === "present" && standing.guest.mark.uid !== uid;
+    const presence = censuses.get(fleet)?.byKey.get(mark.key);
+    const hasRival = presence?.status === "present" && presence.guest.mark.uid !== uid;
     const mayRunOn = platform.traits.uniqueIds || seen?.state === "running" ? [] : unfenced;
     const obstacle =
-      (standing?.status === "conflict" && standing.reason) ||
+      (presence?.status === "conflict" && presence.reason) ||
       (hasRival && "Another VM has taken its key.") ||
       (mayRunOn.length > 0 &&
         `It may be running on ${listed(mayRunOn)}, which does not answer either. Fail that over too, or wait for it.`) ||

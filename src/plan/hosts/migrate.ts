@@ -17,9 +17,9 @@ function findMember(roster: Roster, { fleet, key }: MigrateRequest): Present {
   const member = roster.present.find((it) => it.fleet === fleet && it.key === key);
   if (member) return member;
   const census = roster.censuses.get(fleet);
-  const standing = census?.byKey.get(key);
-  const doubt = standing && "reason" in standing ? standing.reason : standing ? undefined : census?.doubt;
-  if (doubt) throw new DroverError(standing?.status === "conflict" ? "conflict" : "unreachable", doubt, { vm: key });
+  const presence = census?.byKey.get(key);
+  const doubt = presence && "reason" in presence ? presence.reason : presence ? undefined : census?.doubt;
+  if (doubt) throw new DroverError(presence?.status === "conflict" ? "conflict" : "unreachable", doubt, { vm: key });
   const keys = roster.present.map((it) => it.key);
   throw new DroverError("not-found", printable(`The fleet "${fleet}" has no VM "${key}". ${suggest(key, keys)}`), {
     vm: key,

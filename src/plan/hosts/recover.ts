@@ -48,8 +48,8 @@ export function planRevival(roster: Roster, vms: readonly VmName[]): HostWork {
     (it) => uids.has(it.uid) && !it.guest.mark.rules.stopped && !roster.isHandsOff(it),
   );
   const blocked = vms.flatMap(({ fleet, uid }): Blocked[] => {
-    const standing = roster.censuses.get(fleet)?.byUid.get(uid);
-    return standing && "reason" in standing ? [{ key: standing.record?.mark.key ?? uid, reason: standing.reason }] : [];
+    const presence = roster.censuses.get(fleet)?.byUid.get(uid);
+    return presence && "reason" in presence ? [{ key: presence.record?.mark.key ?? uid, reason: presence.reason }] : [];
   });
   const warnings: string[] = [];
   const nodes = back.map((member) => revivalNode(roster, startTask(member), warnings));

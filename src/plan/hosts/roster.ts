@@ -49,14 +49,14 @@ export class Roster {
   ) {
     const tests = [findHandsOff(world), findHandsOff(world, declared)];
     this.isHandsOff = (member) => tests.some((test) => test(member));
-    for (const [key, standing] of [...censuses.values()].flatMap(({ byKey }) => [...byKey])) {
-      if (standing.status === "present") {
-        const member = { ...memberOf(standing.guest, standing.record), guest: standing.guest };
-        this.byGuest.set(standing.guest, member);
+    for (const [key, presence] of [...censuses.values()].flatMap(({ byKey }) => [...byKey])) {
+      if (presence.status === "present") {
+        const member = { ...memberOf(presence.guest, presence.record), guest: presence.guest };
+        this.byGuest.set(presence.guest, member);
         this.present.push(member);
         this.members.push(member);
-      } else if (standing.record && (standing.status === "unknown" || standing.status === "conflict")) {
-        this.members.push(recordedMember(standing.record, key));
+      } else if (presence.record && (presence.status === "unknown" || presence.status === "conflict")) {
+        this.members.push(recordedMember(presence.record, key));
       }
     }
     for (const member of this.members) appendTo(this.groups, groupKey(member), member);
@@ -88,9 +88,9 @@ export class Roster {
   whyNotOurs(guest: Guest): string {
     if (guest.unreadableMark) return guest.unreadableMark.error.message;
     if (guest.opaque) return `it cannot be read now (${guest.reason ?? "no answer"})`;
-    const standing = isMarked(guest) ? this.censuses.get(guest.mark.fleet)?.byKey.get(guest.mark.key) : undefined;
-    if (!standing) return "it is not managed by Drover";
-    return "reason" in standing ? standing.reason : `it is a copy of ${guest.mark?.key}, which Drover leaves alone`;
+    const presence = isMarked(guest) ? this.censuses.get(guest.mark.fleet)?.byKey.get(guest.mark.key) : undefined;
+    if (!presence) return "it is not managed by Drover";
+    return "reason" in presence ? presence.reason : `it is a copy of ${guest.mark?.key}, which Drover leaves alone`;
   }
 
   paceOf(member: Member): Pace {

@@ -18,9 +18,9 @@ export interface Selected {
 /** Without a declaration, the marks and records say which VMs and groups there are. */
 function groupsOf({ byKey }: Census): Parameters<typeof selectKeys>[0] {
   const byGroup = new Map<string | null, { key: string }[]>();
-  for (const [key, standing] of byKey) {
-    const mark = ("guest" in standing ? standing.guest : standing.record)?.mark;
-    const isVm = standing.status !== "absent" && standing.status !== "retained" && !mark?.spare;
+  for (const [key, presence] of byKey) {
+    const mark = ("guest" in presence ? presence.guest : presence.record)?.mark;
+    const isVm = presence.status !== "absent" && presence.status !== "retained" && !mark?.spare;
     if (isVm) appendTo(byGroup, mark?.group ?? null, { key });
   }
   return { groups: [...byGroup].map(([name, members]) => ({ name, members })) };
@@ -35,9 +35,9 @@ export function selectMembers(
 ): Selected {
   const selected: Selected = { members: [], blocked: [], missing: [] };
   for (const key of selectKeys(declared ?? groupsOf(census), selection, call)) {
-    const standing = census.byKey.get(key);
-    const member = standing?.status === "present" ? roster.memberOf(standing.guest) : undefined;
-    const reason = standing && "reason" in standing ? standing.reason : standing ? undefined : census.doubt;
+    const presence = census.byKey.get(key);
+    const member = presence?.status === "present" ? roster.memberOf(presence.guest) : undefined;
+    const reason = presence && "reason" in presence ? presence.reason : presence ? undefined : census.doubt;
     if (member) selected.members.push(member);
     else if (reason !== undefined) selected.blocked.push({ key, reason });
     else selected.missing.push(key);

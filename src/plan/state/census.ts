@@ -10,18 +10,18 @@ import {
   isMarked,
   judge,
   type MarkedGuest,
-  type Standing,
+  type Presence,
 } from "./presence.js";
 import { appendTo, type FleetBooks, type Guest, type Platform, type VmRecord, type World } from "./world.js";
 
 /** Where each VM of one fleet stands. */
 export interface Census {
   fleet: string;
-  byKey: Map<string, Standing>;
+  byKey: Map<string, Presence>;
   /** Every uid that a mark or a record names. */
-  byUid: Map<string, Standing>;
+  byUid: Map<string, Presence>;
   /** Absent or retained VMs whose key another VM has taken. */
-  superseded: [key: string, standing: Standing][];
+  superseded: [key: string, presence: Presence][];
   /** The drivers on which a key without a record is known not to exist, even while a host is silent. */
   trustedOn: string[];
   /** The drivers whose every host answered. */
@@ -114,31 +114,31 @@ function surveyPlatform(census: Census, platform: Platform, world: World, { stat
   }
 }
 
-function keysOf(standing: Standing, markedKeys: string[]): string[] {
-  if (standing.status === "present" || standing.status === "retained") return [standing.guest.mark.key];
-  const recorded = standing.record?.keys ?? [];
-  return standing.status === "absent" ? recorded.slice(0, 1) : [...new Set([...recorded, ...markedKeys])];
+function keysOf(presence: Presence, markedKeys: string[]): string[] {
+  if (presence.status === "present" || presence.status === "retained") return [presence.guest.mark.key];
+  const recorded = presence.record?.keys ?? [];
+  return presence.status === "absent" ? recorded.slice(0, 1) : [...new Set([...recorded, ...markedKeys])];
 }
 
 const CAUTION = ["conflict", "unknown", "present", "retained", "absent"];
 
-function settleKey(census: Census, key: string, standings: Standing[]): void {
-  const present = standings.flatMap((standing) => (standing.status === "present" ? [standing.guest] : []));
-  const [first, ...rest] = standings.sort((a, b) => CAUTION.indexOf(a.status) - CAUTION.indexOf(b.status));
+function settleKey(census: Census, key: string, presences: Presence[]): void {
+  const present = presences.flatMap((presence) => (presence.status === "present" ? [presence.guest] : []));
+  const [first, ...rest] = presences.sort((a, b) => CAUTION.indexOf(a.status) - CAUTION.indexOf(b.status));
   if (present.length > 1) {
     const reason = `Several VMs have this key: ${describeCopies(present)}. Choose with cluster.resolve().`;
     census.byKey.set(key, { status: "conflict", reason, copies: present });
   } else if (first) {
     census.byKey.set(key, first);
     if (first.status === "conflict" || first.status === "unknown") return;
-    for (const standing of rest) census.superseded.push([key, standing]);
+    for (const presence of rest) census.superseded.push([key, presence]);
     for (const { host } of first.status === "present" ? first.stale : []) {
       census.warnings.push(`${key} has a stale copy on ${host}. It is never started, and its disks are left alone.`);
     }
   }
 }
 
-const unreadable = (guest: Guest): Standing => ({
+const unreadable = (guest: Guest): Presence => ({
   status: "conflict",
   reason: describeUnreadable(guest),
   copies: [guest],
@@ -156,7 +156,7 @@ export function takeCensus(fleet: string, world: World): Census {
     doubt: undefined,
     warnings: [],
   };
-  const candidates = new Map<string, Standing[]>();
+  const candidates = new Map<string, Presence[]>();
   const markedKeys = new Map<string, string[]>();
   for (const platform of world.platforms.values()) {
     surveyPlatform(census, platform, world, books);
@@ -171,8 +171,8 @@ export function takeCensus(fleet: string, world: World): Census {
     const reason = `It was made by the driver "${record.driver}", which the cluster no longer has. Add it back.`;
     census.byUid.set(uid, { status: "unknown", reason, record });
   }
-  for (const [uid, standing] of census.byUid) {
-    for (const key of keysOf(standing, markedKeys.get(uid) ?? [])) appendTo(candidates, key, standing);
+  for (const [uid, presence] of census.byUid) {
+    for (const key of keysOf(presence, markedKeys.get(uid) ?? [])) appendTo(candidates, key, presence);
   }
   for (const key of [...candidates.keys()].sort(byKeyOrder)) settleKey(census, key, candidates.get(key) ?? []);
   addUnrecorded(census, books, world);

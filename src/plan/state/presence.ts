@@ -7,7 +7,7 @@ import type { Guest, VmRecord } from "./world.js";
 export type MarkedGuest = Guest & { mark: Mark };
 
 /** The answer to "where is this VM?". Only `present`, `retained` and `absent` may be acted on. */
-export type Standing = { record?: VmRecord | undefined } & (
+export type Presence = { record?: VmRecord | undefined } & (
   | { status: "present"; guest: MarkedGuest; stale: MarkedGuest[] }
   | { status: "retained"; guest: MarkedGuest }
   | { status: "absent"; remnant?: Guest | undefined; lostHost?: string | undefined }
@@ -45,7 +45,7 @@ export const describeUnreadable = (guest: Guest): string =>
 const RESOLVE = "Choose with cluster.resolve().";
 
 /** Judges one uid. The order of the tests is the order of caution. */
-export function judge(evidence: Evidence): Standing {
+export function judge(evidence: Evidence): Presence {
   const { marked, record, silent, traits } = evidence;
   const originals = marked.filter((guest) => !isCopy(guest));
   const vms = originals.filter(({ phase }) => phase !== "retained");
@@ -57,8 +57,8 @@ export function judge(evidence: Evidence): Standing {
   return { record, ...explainAbsence(evidence) };
 }
 
-function chooseCopy(copies: MarkedGuest[], evidence: Evidence): Standing {
-  const conflict = (what: string): Standing => ({
+function chooseCopy(copies: MarkedGuest[], evidence: Evidence): Presence {
+  const conflict = (what: string): Presence => ({
     status: "conflict",
     reason: `${what}: ${describeCopies(copies)}. ${RESOLVE}`,
     copies,
@@ -88,7 +88,7 @@ function chooseCopy(copies: MarkedGuest[], evidence: Evidence): Standing {
 }
 
 /** Where an id can exist twice, a copy that does not run may be what a migration left behind. */
-function doubtIdleCopy(guest: MarkedGuest, { record, silent }: Evidence): Standing | undefined {
+function doubtIdleCopy(guest: MarkedGuest, { record, silent }: Evidence): Presence | undefined {
   const { mark, host, migratedAway } = guest;
   const isMoving = pendingMove(mark) !== undefined;
   const wasHeldHere = isHeldOn(mark, host);
@@ -113,7 +113,7 @@ export function isSameMachine({ id, nics }: Guest, mark: Mark): boolean {
   );
 }
 
-function explainAbsence({ marked, sameId, remnant, record, silent, gone }: Evidence): Standing {
+function explainAbsence({ marked, sameId, remnant, record, silent, gone }: Evidence): Presence {
   for (const guest of sameId) {
     const where = describeCopies([guest]);
     if (guest.unreadableMark) {

@@ -96,10 +96,10 @@ export class Converge implements Handler {
     for (let lost = 0; ; lost++) {
       try {
         return await persist(session, member, async () => {
-          const standing = isFirst ? undefined : await decide(session, member);
+          const presence = isFirst ? undefined : await decide(session, member);
           isFirst = false;
-          const have = standing && "guest" in standing ? standing.guest : undefined;
-          if (standing?.status === "present" && !isPending(standing.guest.mark)) throw appeared(member);
+          const have = presence && "guest" in presence ? presence.guest : undefined;
+          if (presence?.status === "present" && !isPending(presence.guest.mark)) throw appeared(member);
           const want = this.want();
           const mark = firstMark(want.mark, "create", want.host);
           await writeVm(session, member, "the creation", (driver, context) =>

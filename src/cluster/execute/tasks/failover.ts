@@ -12,9 +12,9 @@ export function failoverHandler(executing: Executing, { member, takeover, runs }
   const driver = session.runtime.driver(member.driver);
 
   async function takeOver({ lost, to }: NonNullable<FailoverTask["takeover"]>): Promise<void> {
-    const standing = (await lookAt(session, [member])).get(member);
-    if (standing?.status === "conflict") throw new DroverError("conflict", standing.reason);
-    const seenOn = standing?.status === "present" ? standing.guest.host : null;
+    const presence = (await lookAt(session, [member])).get(member);
+    if (presence?.status === "conflict") throw new DroverError("conflict", presence.reason);
+    const seenOn = presence?.status === "present" ? presence.guest.host : null;
     // A platform that knows where its VMs are goes on listing them on the dead host.
     if (seenOn === lost.host && !driver.traits.uniqueIds) {
       throw new DroverError("plan-changed", `${lost.host} is back, and ${member.key} is on it. Apply its fleet.`);

@@ -14,15 +14,15 @@ export function removeHandler(executing: Executing, task: RemoveTask): Handler {
   let claims = member.record?.claims ?? [];
 
   async function removeOnce(room: ChangeContext): Promise<void> {
-    const standing = await decide(session, member);
-    if (standing.status === "present" && !disruptive) {
+    const presence = await decide(session, member);
+    if (presence.status === "present" && !disruptive) {
       throw new DroverError("plan-changed", `${member.key} was gone when it was planned, and is back. Plan again.`);
     }
-    const have = standing.status === "absent" ? standing.remnant : standing.guest;
+    const have = presence.status === "absent" ? presence.remnant : presence.guest;
     if (have) await assertRemovable(session, task, have);
     if (have?.state === "running") await room.assertRoom();
     if (have?.mark) claims = uniqueClaims([...claims, ...claimsOf(have.mark)]);
-    for (const copy of standing.status === "present" ? standing.stale : []) {
+    for (const copy of presence.status === "present" ? presence.stale : []) {
       await session.write(member, "the removal of a stale copy", async (driver, context) =>
         driver.discard?.(copy, context),
       );
