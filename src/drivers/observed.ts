@@ -11,6 +11,8 @@ export interface FoundHost {
   diskMiB: number | null;
   /** Why it takes no new guests, such as a disabled service. */
   closed?: string;
+  /** It does not report, but the platform still knows which guests are there. It is `closed`, and can be failed over. */
+  down?: boolean;
 }
 
 /** A part of the platform that did not answer, where any VM may be. */

@@ -48,7 +48,8 @@ function whyNotAnywhere({ obstacle, takeover, lost, home }: Assessed, platform: 
   if (obstacle !== undefined) return obstacle;
   if ("refused" in takeover) return takeover.refused.map(({ message }) => message).join(" ");
   const { pin } = lost.mark.rules;
-  const isAnchored = home === undefined && pin !== undefined && !platform.hosts.some(({ name }) => name === pin);
+  const isPinUp = platform.hosts.some(({ name, down }) => name === pin && !down);
+  const isAnchored = home === undefined && pin !== undefined && !isPinUp;
   return isAnchored ? `It is pinned to ${pin}.` : undefined;
 }
 

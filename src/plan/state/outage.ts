@@ -7,10 +7,13 @@ export function isLeftBehind(guest: Guest, { outages }: World): guest is MarkedG
   return guest.mark.generation < (outages.get(guest.host)?.outdated[guest.mark.uid] ?? 0);
 }
 
-export const silentHostsOf = ({ silent }: Platform): string[] => silent.flatMap(({ host }) => host ?? []);
+export const silentHostsOf = ({ silent, hosts }: Platform): string[] => [
+  ...silent.flatMap(({ host }) => host ?? []),
+  ...hosts.flatMap(({ name, down }) => (down ? name : [])),
+];
 
 export const answers = ({ platforms }: World, host: string): boolean =>
-  [...platforms.values()].some(({ hosts }) => hosts.some(({ name }) => name === host));
+  [...platforms.values()].some(({ hosts }) => hosts.some(({ name, down }) => name === host && !down));
 
 /** Whether the host was fenced or declared gone, and has not answered since. */
 export const isKnownOff = (world: World, host: string): boolean =>
@@ -21,6 +24,6 @@ export function describeIsolation(platform: Platform, world: World): string | un
   const whole = platform.silent.find(({ host }) => host === null);
   if (whole) return `the driver "${platform.name}" cannot see its platform (${whole.reason})`;
   const silent = silentHostsOf(platform).filter((host) => !isKnownOff(world, host)).length;
-  const all = silent + platform.hosts.length;
+  const all = silent + platform.hosts.filter(({ down }) => !down).length;
   return silent * 2 > all ? `${silent} of ${all} hosts do not answer` : undefined;
 }

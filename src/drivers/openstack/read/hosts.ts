@@ -43,6 +43,7 @@ export async function listHosts(api: Api): Promise<FoundHost[]> {
     // Not a silence: Nova still knows which servers are there.
     const fault = state !== "up" ? "down" : status !== "enabled" ? "disabled" : undefined;
     const size = { cpus: hypervisor.vcpus ?? 0, memoryMiB: hypervisor.memory_mb ?? 0, diskMiB: null };
-    return [{ name: host, labels: { zone }, ...size, ...(fault && { closed: `its compute service is ${fault}` }) }];
+    const trouble = fault && { closed: `its compute service is ${fault}`, down: fault === "down" };
+    return [{ name: host, labels: { zone }, ...size, ...trouble }];
   });
 }

@@ -51,7 +51,7 @@ export async function excludedHosts(
     hosts.flatMap(({ name, labels, closed }) => {
       const clash = taken.includes(name) ? "a member of its server group is there" : undefined;
       const why = closed ?? (labels.zone === zone ? clash : "it is in another zone");
-      return why && name !== have.host ? [[name, why]] : [];
+      return why && (closed || name !== have.host) ? [[name, why]] : [];
     }),
   );
 }
