@@ -21,9 +21,10 @@ const LAYERS: Record<string, { always?: RegExp[]; lazily?: RegExp[] }> = {
   rollout: {},
   identity: {},
   ssh: {},
+  images: { always: [/^model\//], lazily: [CONTRACT] },
   drivers: { always: [/^(model|ssh)\//] },
   plan: { always: [/^(model|placement)\//, BUDGET, CONTRACT], lazily: [/^identity\/pools\/types\.ts$/] },
-  cluster: { always: [/^(model|placement|rollout|identity|plan)\//, CONTRACT], lazily: [/^ssh\//] },
+  cluster: { always: [/^(model|placement|rollout|identity|plan)\//, CONTRACT], lazily: [/^(ssh|images)\//] },
   report: { always: [/^(model|plan)\//], lazily: [/^cluster\//] },
   embed: {
     always: [/^(model|plan|cluster|identity|rollout|placement)\//, CONTRACT],

@@ -5,11 +5,13 @@ import type { Registry } from "../identity/registry-types.js";
 import type { Fleet } from "../model/fleet.js";
 import type { Host, Vm } from "../model/vm.js";
 import type { Resilience } from "../placement/types.js";
+import type { Discovery } from "../plan/fleet/discover.js";
 import type { Plan } from "../plan/plan.js";
 import { type ClusterEvents, EVENT_NAMES } from "./events.js";
 import { type ApplyOptions, apply, type PlanOptions, plan } from "./operations/apply.js";
 import { cordon, uncordon } from "./operations/cordon.js";
 import { type DestroyOptions, destroy } from "./operations/destroy.js";
+import { type DiscoverOptions, discover } from "./operations/discover.js";
 import { drain } from "./operations/drain.js";
 import { failover, heal } from "./operations/failover.js";
 import type {
@@ -27,6 +29,7 @@ import type {
   MigrateOptions,
   RebalanceResult,
 } from "./operations/host-types.js";
+import { type ClusterImages, imagesOf } from "./operations/images.js";
 import { hosts, type VmsOptions, vms } from "./operations/list.js";
 import { maintain } from "./operations/maintain.js";
 import { migrate, rebalance } from "./operations/move.js";
@@ -44,6 +47,8 @@ export interface Cluster extends AsyncDisposable {
   readonly registry: Registry;
   /** Takes, lists, restores and deletes snapshots of VMs' disks. */
   readonly snapshots: Snapshots;
+  /** The images that were put on the platforms by URL. */
+  readonly images: ClusterImages;
   /** What `apply` would do now. It writes nothing and reserves nothing. */
   plan(fleet: Fleet, options?: PlanOptions): Promise<Plan>;
   /** Makes the fleet as it is declared. Once work has begun, it rejects with an `ApplyError` that has the `result`. */
@@ -74,6 +79,8 @@ export interface Cluster extends AsyncDisposable {
   failover(hosts: string | readonly string[], options?: FailoverOptions): Promise<FailoverResult>;
   /** One pass, for cron: fails over the hosts that have been silent for `silentFor`. It needs `fence`. */
   heal(options?: HealOptions): Promise<HealResult>;
+  /** Describes guests that no fleet has as a fleet that adopts them. It writes nothing. */
+  discover(options: DiscoverOptions): Promise<Discovery>;
   /** Every host, with what is assigned on it. */
   hosts(options?: CallOptions): Promise<Host[]>;
   /** The VMs that Drover manages. One that cannot be seen now has the state `unknown`. */
@@ -90,6 +97,8 @@ export function createCluster(options: ClusterOptions): Cluster {
   return {
     registry: runtime.registry,
     snapshots: openSnapshots(runtime),
+    images: imagesOf(runtime),
+    discover: (...args) => discover(runtime, ...args),
     plan: (...args) => plan(runtime, ...args),
     apply: (...args) => apply(runtime, ...args),
     destroy: (...args) => destroy(runtime, ...args),

@@ -19,6 +19,8 @@ export interface ClusterEvents {
   };
   /** A long transfer has advanced. */
   progress: { activity: "upload" | "migration"; fleet: string; key: string; done: number; total: number };
+  /** More of an image has arrived, in bytes. `total` is 0 where the server does not say. */
+  download: { image: string; done: number; total: number };
   /** `maintain` has come to a new phase with a host. `working` is your own function. */
   maintenance: { runId: string; host: string; phase: "draining" | "working" | "waiting" | "starting" | "done" };
   /** `failover` or `heal` has called `fence`, or that has resolved. */
@@ -33,6 +35,7 @@ export const EVENT_NAMES: readonly (keyof ClusterEvents)[] = [
   "step:end",
   "rollout",
   "progress",
+  "download",
   "maintenance",
   "fence",
   "result",

@@ -22,6 +22,8 @@ export interface ClusterOptions {
   goneHosts?: readonly string[];
   /** What `failover` and `heal` power a silent host off with. */
   fence?: Fence;
+  /** The folder for downloaded images. By default `drover/images` in `$XDG_CACHE_HOME`, or else in `~/.cache`. */
+  imageCache?: string;
   timeouts?: ClusterTimeouts;
   clock?: Clock;
 }
@@ -59,6 +61,7 @@ export interface ClusterTimeouts {
 export interface Settings {
   placement: PlaceOptions;
   goneHosts: readonly string[];
+  imageCache: string | undefined;
   readMs: number;
   writeMs: number;
   busyMs: number;
@@ -100,6 +103,7 @@ function buildOptionsSchema(): z.ZodMiniType {
       }),
     ),
     fence: z.optional(callback()),
+    imageCache: z.optional(z.string().check(z.minLength(1))),
     goneHosts: z.optional(z.array(z.string())),
     timeouts: z.optional(
       fields({ read: duration, write: duration, busy: duration, lock: duration, lease: duration, fence: duration }),
@@ -133,6 +137,7 @@ export function readSettings(options: ClusterOptions): Settings {
       },
     },
     goneHosts,
+    imageCache: options.imageCache,
     readMs: parseDuration(timeouts.read ?? "2m"),
     writeMs: parseDuration(timeouts.write ?? "1h"),
     busyMs: parseDuration(timeouts.busy ?? "5m"),

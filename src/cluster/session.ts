@@ -125,7 +125,8 @@ export class Session {
     }
   }
 
-  private once<T>(key: string, read: () => Promise<T>): Promise<T> {
+  /** Shares one piece of work among all who ask for it in this operation. A failure is not remembered. */
+  once<T>(key: string, read: () => Promise<T>): Promise<T> {
     const known = this.memo.get(key);
     if (known) return known as Promise<T>;
     const reading = read();

@@ -1,10 +1,12 @@
 import type { Problem } from "../base/errors.js";
 import { merge } from "../base/merge.js";
 import { suggest } from "../base/text.js";
+import { parseSize } from "../base/units.js";
 import { resolveAmount } from "../rollout/budget.js";
 import { checkAcrossVms, checkGroupOrder } from "./cross-check.js";
 import type { DesiredFleet, DesiredGroup, DesiredVm } from "./desired.js";
 import type { MemberOverride, VmSpec } from "./fleet.js";
+import type { ImageSource } from "./image.js";
 import { LIMITS } from "./limits.js";
 import { type MergedSpec, normalizeVm } from "./normalize.js";
 import { type Origin, originOf } from "./origin.js";
@@ -91,12 +93,20 @@ function expand(source: SalvagedFleet, origin: Origin | undefined, problems: Pro
     const layer = declaring ?? layers.findLast(({ path }) => !/^groups\[\d+\]$/.test(path));
     return [layer?.path, relative].filter(Boolean).join(".");
   };
+  const images = new Map(
+    Object.entries(source.images ?? {}).map(([name, { url, checksum, maxSize }]): [string | undefined, ImageSource] => [
+      name,
+      { name, url, checksum: checksum.toLowerCase(), maxMiB: maxSize === undefined ? undefined : parseSize(maxSize) },
+    ]),
+  );
   const build = (layers: Layer[], home: Pick<DesiredVm, "group" | "spare">): DesiredVm => {
     const found: Problem[] = [];
     const merged = layers.reduce<unknown>((base, { spec }) => merge(base, spec), {}) as MergedSpec;
     // A member's own former keys add to those that it has from its group.
     if (merged.formerly) merged.formerly = [...new Set(layers.flatMap(({ spec }) => spec?.formerly ?? []))];
     const vm = normalizeVm(merged, { fleet: source.name, ...home }, found);
+    const imageSource = images.get(vm.image);
+    if (imageSource) Object.assign(vm, { image: imageSource.checksum, imageSource });
     origins.set(vm, layers);
     for (const { path, message } of found) problems.push({ path: pathOf(vm, path), message });
     return vm;

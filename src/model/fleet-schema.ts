@@ -151,8 +151,23 @@ export const groupShape = {
   rollout: z.optional(fields({ ...rolloutPolicyShape, surge: z.optional(surgeSchema) })),
 };
 
+const imageSchema = fields({
+  url: text(8192).check(
+    z.refine((url) => /^https?:\/\//i.test(url) && URL.canParse(url), {
+      error: "Expected an https:// or http:// URL.",
+    }),
+  ),
+  checksum: z.string().check(
+    z.regex(/^([sS][hH][aA])(256:[0-9a-fA-F]{64}|512:[0-9a-fA-F]{128})$/, {
+      error: 'Expected "sha256:" and 64 hexadecimal digits, or "sha512:" and 128.',
+    }),
+  ),
+  maxSize: z.optional(size),
+});
+
 export const fleetShape = {
   name: word,
+  images: z.optional(z.record(word, imageSchema)),
   defaults: z.optional(templateSchema),
   vms: z.optional(list(vmSchema, LIMITS.vms)),
   groups: z.optional(list(fields(groupShape), LIMITS.vms)),

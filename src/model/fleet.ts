@@ -13,12 +13,23 @@ declare global {
 /** A set of VMs with one owner. Several fleets can share a cluster. */
 export interface Fleet {
   name: string;
+  /** Disk images to download, by the name that a VM's `image` gives. */
+  images?: Record<string, ImageSpec>;
   /** Settings that every VM and group starts from. */
   defaults?: VmTemplate;
   vms?: VmSpec[];
   groups?: GroupSpec[];
   /** How the VMs outside groups are changed. By default, one at a time. */
   rollout?: RolloutPolicy<Vm>;
+}
+
+/** A qcow2 or raw disk image on the web, which may be packed with gzip, xz or zstd. */
+export interface ImageSpec {
+  url: string;
+  /** Of the file as it is downloaded: `sha256:` or `sha512:`, and the digest. Another checksum is another image. */
+  checksum: string;
+  /** The most that the download may be, or unpack to. Default 64GiB. */
+  maxSize?: Size;
 }
 
 /** Like VMs that are spread over the hosts and changed under one availability floor. */

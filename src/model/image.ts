@@ -5,4 +5,5 @@ export interface ImageSource {
   url: string;
   /** Its identity, in lower case: `sha256:` or `sha512:`, then the digest of the download. */
   checksum: string;
+  maxMiB?: number | undefined;
 }

@@ -1,5 +1,6 @@
 /** The most that a fleet may hold. Each is far above real use, and is checked before any work is done. */
 export const LIMITS = {
+  imageMiB: 64 * 1024,
   vms: 100_000,
   nameLength: 255,
   cpus: 4096,

@@ -4,7 +4,7 @@ import { printable } from "../base/text.js";
 import type { ClusterEvents } from "../cluster/events.js";
 
 type RolloutEvent = ClusterEvents["rollout"];
-type Transfer = ClusterEvents["progress"];
+export type Transfer = Omit<ClusterEvents["progress"], "activity"> & { activity: string };
 
 const LONGEST_BAR = 24;
 const SHORTEST_BAR = 4;

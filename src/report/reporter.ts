@@ -5,7 +5,7 @@ import type { Cluster } from "../cluster/cluster.js";
 import type { StepResult } from "../cluster/result.js";
 import type { FormatOptions } from "../plan/format.js";
 import type { Step } from "../plan/plan.js";
-import { Board, groupLabel, percentOf } from "./board.js";
+import { Board, groupLabel, percentOf, type Transfer } from "./board.js";
 import { OUTCOME_COLOURS } from "./result.js";
 
 /** The options of `reportProgress`. */
@@ -53,6 +53,17 @@ export function reportProgress(cluster: Pick<Cluster, "on">, options: ReporterOp
   const describeEnd = (step: StepResult): string =>
     `${paint(OUTCOME_COLOURS[step.outcome], step.outcome.padEnd(8))} ${describeStep(step)}${step.error ? `: ${printable(step.error.message)}` : ""}`;
 
+  function showTransfer(event: Transfer): void {
+    const [before, now] = [board.noteTransfer(event), event].map(
+      (it) => it && Math.floor(percentOf(it) / PLAIN_PERCENT_STEP),
+    );
+    print(
+      isLive || before === now
+        ? undefined
+        : `progress ${event.activity} of ${printable(event.key)}: ${percentOf(event)}%`,
+    );
+  }
+
   const stops = [
     cluster.on("step:start", (step) => isLive || print(`started  ${describeStep(step)}`)),
     cluster.on("step:end", (step) => print(describeEnd(step))),
@@ -65,16 +76,10 @@ export function reportProgress(cluster: Pick<Cluster, "on">, options: ReporterOp
       const counts = `${group}: ${done} of ${total} done, ${available} available, floor ${floor}`;
       print(!isLive && isNews && floor > 0 ? `${type === "waiting" ? "waiting " : "rollout "} ${counts}` : undefined);
     }),
-    cluster.on("progress", (event) => {
-      const [before, now] = [board.noteTransfer(event), event].map(
-        (it) => it && Math.floor(percentOf(it) / PLAIN_PERCENT_STEP),
-      );
-      print(
-        isLive || before === now
-          ? undefined
-          : `progress ${event.activity} of ${printable(event.key)}: ${percentOf(event)}%`,
-      );
-    }),
+    cluster.on("progress", showTransfer),
+    cluster.on("download", ({ image, done, total }) =>
+      showTransfer({ activity: "download", fleet: "", key: image, done, total }),
+    ),
     cluster.on("maintenance", ({ host, phase }) => print(`${paint("cyan", "host    ")} ${printable(host)}: ${phase}`)),
     cluster.on("fence", ({ host, phase }) => print(`${paint("cyan", "host    ")} ${printable(host)}: ${phase}`)),
     cluster.on("result", finish),

@@ -70,7 +70,7 @@ export async function readOtherRecords({
 }
 
 /** A reservation lapses with the lock of the runner that made it. */
-async function readReservations({ runtime, signal, fleets, isReadOnly }: Session): Promise<Reservation[]> {
+export async function readReservations({ runtime, signal, fleets, isReadOnly }: Session): Promise<Reservation[]> {
   const { books, locks } = runtime;
   const holderOf = isReadOnly ? locks.likelyHolder : locks.holderAfterEviction;
   const others = [...(await books.reservations.list({ signal }))].filter(([fleet]) => !fleets.includes(fleet));

@@ -10,6 +10,7 @@ import { type ApplyInput, type ApplyWork, planApply } from "../../plan/fleet/app
 import { type Candidate, mayMove } from "../../plan/fleet/assign.js";
 import { checkSubjects } from "../../plan/fleet/check.js";
 import { Findings } from "../../plan/fleet/findings.js";
+import { settleImages } from "../../plan/fleet/images.js";
 import { matchFleet, type Subject } from "../../plan/fleet/match.js";
 import { findExcluded } from "../../plan/fleet/only.js";
 import { planRemovals, type Removals } from "../../plan/fleet/removals.js";
@@ -161,6 +162,7 @@ export async function planFleet(
     const disowned = vms.some(({ adopt }) => adopt) ? await runtime.books.disowned.list({ signal }) : new Map();
     if (options.only) findings.excluded = findExcluded(options.only, fleet, census.byKey, findings);
     const matching = matchFleet({ fleet, census, world, disowned, mintUid: randomUUID }, findings);
+    settleImages(matching.subjects, (driver) => runtime.driver(driver).capabilities?.images !== undefined, findings);
     const holdings = new Holdings(world);
     const subjects = checkSubjects(matching.subjects, { world, pools: runtime.pools, holdings }, findings);
     const candidates = (

@@ -36,6 +36,7 @@ export interface ClusterConfig extends RegistryConfig {
   goneHosts?: string[];
   /** A module whose export returns the function that powers a host off. */
   fence?: ModuleConfig;
+  imageCache?: string;
   timeouts?: object;
 }
 
@@ -60,6 +61,7 @@ const shape = {
   placement: z.optional(z.unknown()),
   goneHosts: z.optional(z.unknown()),
   fence: z.optional(z.looseObject({ module: text, export: z.optional(text) })),
+  imageCache: z.optional(z.unknown()),
   timeouts: z.optional(z.unknown()),
 };
 

@@ -1,7 +1,7 @@
 import { templateShape } from "../../model/fleet-schema.js";
 
 export const GROUP_FIELDS = ["count", "members", "vm"];
-export const FLEET_FIELDS = ["vms", "groups", "defaults", "rollout"];
+export const FLEET_FIELDS = ["vms", "groups", "defaults", "rollout", "images"];
 
 /** What a document in Drover's own format describes. A group has a `rollout` too. */
 export function kindOf(value: Record<string, unknown>): "fleet" | "group" | "vm" {

@@ -27,6 +27,7 @@ import {
 } from "../writes.js";
 import { adopt } from "./adopt.js";
 import { claimAddresses } from "./claims.js";
+import { ensureImage } from "./image.js";
 import { confirmChange, revertChange } from "./settle.js";
 import { thaw } from "./snapshot.js";
 
@@ -55,9 +56,19 @@ export class Converge implements Handler {
     return this.wanted;
   }
 
+  private get buildsRootDisk(): boolean {
+    const { recipe, step } = this.task;
+    return (
+      recipe.vm.imageSource !== undefined &&
+      (!recipe.have || step.action === "replace" || recipe.have.phase === "partial")
+    );
+  }
+
   async prepare(): Promise<void> {
     const { recipe, quiet } = this.task;
     if (recipe.have) await thaw(this.session, this.member);
+    // First, so that a failed download leaves no record, takes no address and stops no VM.
+    if (this.buildsRootDisk) await ensureImage(this.session, this.member, this.want());
     await this.recordIntent();
     this.allocated = await claimAddresses(this.executing, this.task);
     this.wanted = undefined;

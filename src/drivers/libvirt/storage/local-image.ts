@@ -3,6 +3,7 @@ import { createReadStream } from "node:fs";
 import { open, stat } from "node:fs/promises";
 import { resolve } from "node:path";
 import { DroverError, messageOf } from "../../../base/errors.js";
+import { HEADER_BYTES, readImageHeader } from "../../../model/image-header.js";
 import { type Pool, refresh, type Volume } from "./pools.js";
 import { createVolume, deleteVolume, download, findSize, sizeOf, upload } from "./volumes.js";
 
@@ -16,41 +17,20 @@ export interface LocalImage {
   modifiedMs: number;
 }
 
-const QCOW2_MAGIC = 0x514649fb;
-const EXTERNAL_DATA_FILE = 4n;
-// How VMDK, VHDX, VHD, VDI, QED, gzip, xz, bzip2, zstd and zip files start.
-const OTHER_FORMATS = [
-  "KDMV",
-  "vhdxfile",
-  "conectix",
-  "<<< ",
-  "QED\0",
-  "\x1f\x8b",
-  "\xfd7zXZ",
-  "BZh",
-  "(\xb5/\xfd",
-  "PK\x03",
-];
-
 export const isLocalImage = (image: string): boolean => /^(\.{0,2}[/\\]|[A-Za-z]:[/\\])/.test(image);
 
 /** Reads an image's header, or says why it cannot be used. */
 export async function inspectImage(image: string): Promise<LocalImage | string> {
   const path = resolve(image);
-  const header = Buffer.alloc(104);
+  const header = Buffer.alloc(HEADER_BYTES);
   try {
     const stats = await stat(path);
-    if (!stats.isFile() || stats.size < 512) return `${path} is not a disk image.`;
+    if (!stats.isFile()) return `${path} is not a disk image.`;
     const file = await open(path);
     await file.read(header, 0, header.length, 0).finally(() => file.close());
-    const facts = { path, fileBytes: stats.size, modifiedMs: stats.mtimeMs };
-    const convert = "Make a plain one with qemu-img convert -O qcow2.";
-    if (OTHER_FORMATS.some((magic) => header.toString("latin1").startsWith(magic)))
-      return `${path} is packed, or neither qcow2 nor raw. ${convert}`;
-    if (header.readUInt32BE(0) !== QCOW2_MAGIC) return { ...facts, format: "raw", bytes: stats.size };
-    const hasDataFile = header.readUInt32BE(4) > 2 && (header.readBigUInt64BE(72) & EXTERNAL_DATA_FILE) !== 0n;
-    if (header.readBigUInt64BE(8) !== 0n || hasDataFile) return `${path} depends on another file. ${convert}`;
-    return { ...facts, format: "qcow2", bytes: Number(header.readBigUInt64BE(24)) };
+    const read = readImageHeader(header, stats.size);
+    if ("fault" in read) return `${path} ${read.fault}`;
+    return { path, fileBytes: stats.size, modifiedMs: stats.mtimeMs, format: read.format, bytes: read.virtualBytes };
   } catch (error) {
     return `The image file cannot be read: ${messageOf(error)}.`;
   }
