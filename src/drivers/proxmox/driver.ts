@@ -1,8 +1,11 @@
 import type { Driver, DriverContext } from "../driver.js";
 import { bindApi } from "./api/client.js";
 import { createTransport } from "./api/transport.js";
+import { capabilitiesOf } from "./capabilities/index.js";
 import { diff } from "./decide/diff.js";
-import { type Resolved, resolve } from "./decide/resolve.js";
+import { assessMove } from "./decide/mobility.js";
+import { resolve } from "./decide/resolve.js";
+import type { Resolved } from "./decide/resolved.js";
 import { review } from "./decide/review.js";
 import type { Memory, Operation } from "./operation.js";
 import { type ProxmoxOptions, parseOptions, settingsOf } from "./options.js";
@@ -11,7 +14,8 @@ import { type FoundGuest, type Guest, toFound } from "./read/guest.js";
 import { freeIds } from "./read/ids.js";
 import { lookup, observe } from "./read/observe.js";
 import { converge } from "./write/converge.js";
-import { assessMove, finishMigration, migrate } from "./write/migrate.js";
+import { writeMark } from "./write/mark.js";
+import { finishMigration, migrate } from "./write/migrate.js";
 import { OwnedVm } from "./write/owned-vm.js";
 import { setPower } from "./write/power.js";
 import { remove } from "./write/remove.js";
@@ -28,7 +32,7 @@ export function proxmox(given: ProxmoxOptions): Driver {
   const options = parseOptions(given);
   const settings = settingsOf(options);
   const transport = createTransport(options);
-  const memory: Memory = { silent: new Map(), cloneQueues: new Map(), scratchIds: new Set() };
+  const memory: Memory = { silent: new Map(), queues: new Map(), scratchIds: new Set() };
 
   async function begin(context: DriverContext): Promise<Operation> {
     return { api: await bindApi(transport, context), context, settings, memory, transport };
@@ -48,6 +52,7 @@ export function proxmox(given: ProxmoxOptions): Driver {
     type: "proxmox",
     name: settings.name,
     traits: { placement: "drover", uniqueIds: true, concurrency: settings.concurrency },
+    capabilities: capabilitiesOf(begin),
     observe: async (context, needsAddresses = () => true) => observe(await begin(context), needsAddresses),
     lookup: async (refs, context) => lookup(await begin(context), refs),
     resolve: async (request, context) => resolve(await begin(context), request),
@@ -61,7 +66,7 @@ export function proxmox(given: ProxmoxOptions): Driver {
       return withAgentAddresses(operation, await converge(operation, have, want));
     },
     settle: (have, verdict, context) => change(have, context, (vm) => settle(vm, verdict)),
-    writeMark: (have, mark, context) => change(have, context, (vm) => vm.write({ mark: mark ?? null })),
+    writeMark: (have, mark, context) => change(have, context, (vm) => writeMark(vm, mark)),
     power: (have, state, context) => change(have, context, (vm) => setPower(vm, state)),
     async assessMove(have, context) {
       if (!have.detail) return { how: "never", reason: have.reason ?? "it is a container" };

@@ -1,7 +1,9 @@
-import type { LimitFunction } from "p-limit";
-import { DroverError, isDroverError } from "../../base/errors.js";
+import pLimit, { type LimitFunction } from "p-limit";
+import { DroverError, isDroverError, throwIfAborted } from "../../base/errors.js";
 import { retry } from "../../base/retry.js";
+import { printable } from "../../base/text.js";
 import { formatDuration } from "../../base/units.js";
+import { untilAborted } from "../../base/wait.js";
 import type { DriverContext } from "../driver.js";
 import type { Api } from "./api/client.js";
 import { isSilence, refusal } from "./api/errors.js";
@@ -12,7 +14,7 @@ import type { Settings } from "./options.js";
 export interface Memory {
   /** Nodes that were slow to fail, so that a lookup does not wait for them again at once. */
   silent: Map<string, { until: number; reason: string }>;
-  cloneQueues: Map<string, LimitFunction>;
+  queues: Map<string, LimitFunction>;
   /** VMIDs that scratch copies are about to take. */
   scratchIds: Set<number>;
 }
@@ -50,6 +52,28 @@ export function despiteContention<T>({ context }: Operation, work: () => Promise
   return retry({ clock, signal, shouldRetry, attempts: 12, firstDelayMs: 25 + Math.random() * 50 }, work);
 }
 
+/** Runs `work` among at most `width` of its queue. */
+export function inQueue<T>(
+  { memory, context }: Operation,
+  queue: string,
+  width: number,
+  work: () => Promise<T>,
+): Promise<T> {
+  const limit = memory.queues.get(queue) ?? pLimit(width);
+  memory.queues.set(queue, limit);
+  return new Promise((resolve, reject) => {
+    // Once the work has begun it ends by the same signal, and its own error says whether a write was sent.
+    const turn = new Promise<void>((begin) => {
+      limit(async () => {
+        begin();
+        throwIfAborted(context.signal);
+        return work();
+      }).then(resolve, reject);
+    });
+    untilAborted(turn, context.signal).catch(reject);
+  });
+}
+
 const PATIENCE_WITH_SILENCE_MS = 30_000;
 
 async function exitStatusOf(operation: Operation, upid: string): Promise<string> {
@@ -71,14 +95,30 @@ async function exitStatusOf(operation: Operation, upid: string): Promise<string>
   }
 }
 
-/** Follows a task to its end, on whichever endpoint answers, and throws if it failed. */
-export async function follow(operation: Operation, upid: string | undefined): Promise<void> {
-  if (upid === undefined) return;
+/** Tasks that report a failed freeze or a volume that stays only in their log, and still end well. */
+const QUIET_ABOUT_FAULTS = /^(qmdestroy|qmsnapshot)$/;
+const LINES_SHOWN = 3;
+
+/**
+ * Follows a task to its end, on whichever endpoint answers. It passes the task's warnings on, throws if the task
+ * failed, and gives the log where that was read.
+ */
+export async function follow(operation: Operation, upid: string | undefined): Promise<string[]> {
+  if (upid === undefined) return [];
   const status = await exitStatusOf(operation, upid);
-  if (status === "OK" || status.startsWith("WARNINGS:")) return;
-  // These exit statuses say nothing: the cause is in the log.
-  const log = /^migration (aborted|problems)/.test(status) ? await operation.api.taskLog(upid).catch(() => []) : [];
-  const causes = log.flatMap(({ t }) => (t && /ERROR|can't/.test(t) && !t.startsWith("TASK") ? [t] : []));
-  const [, node, , , , type, id] = upid.split(":");
-  throw refusal(`The task ${type} ${id} on ${node}`, [status, ...causes.slice(-3)].join("; "));
+  const [, node, , , , type = "", id] = upid.split(":");
+  if (status === "OK" && !QUIET_ABOUT_FAULTS.test(type)) return [];
+  const rows = await operation.api.taskLog(upid).catch(() => []);
+  const lines = rows.flatMap(({ t }) =>
+    t?.trim() && !t.startsWith("TASK") ? [printable(t.trim().slice(0, 500))] : [],
+  );
+  const task = `The task ${type} ${id} on ${node}`;
+  if (status !== "OK" && !status.startsWith("WARNINGS:")) {
+    const causes = lines.filter((line) => /ERROR|can't/.test(line));
+    throw refusal(task, status, { log: (causes.length > 0 ? causes : lines).slice(-LINES_SHOWN) });
+  }
+  const warnings = lines.filter((line) => /\bWARN(ING)?:|^Could not remove disk/.test(line));
+  for (const line of warnings) operation.context.warn?.(`${task} warns: ${line.replace(/^.*?\bWARN(ING)?: */, "")}`);
+  if (status !== "OK" && warnings.length === 0) operation.context.warn?.(`${task} ended with ${status}. See its log.`);
+  return lines;
 }

@@ -57,6 +57,7 @@ export interface Settings {
   shutdownMs: number;
   forceStop: boolean;
   waitMs: number;
+  isRoot: boolean;
 }
 
 export const VMID_LIMITS = [100, 999_999_999] as const;
@@ -150,5 +151,6 @@ export function settingsOf(options: ProxmoxOptions): Settings {
     shutdownMs: parseDuration(options.shutdownTimeout ?? "3m"),
     forceStop: options.forceStop ?? false,
     waitMs: parseDuration(options.waitTimeout ?? "5m"),
+    isRoot: options.username === "root@pam",
   };
 }

@@ -14,6 +14,10 @@ export interface Call {
   vmid: number;
   user: string;
   params: Config;
+  /** Every value of each parameter, for those that are arrays. */
+  lists: Record<string, string[]>;
+  /** The file of an upload. */
+  file: Buffer | undefined;
   can(path: string, privilege: string): boolean;
   need(path: string, privilege: string): void;
 }

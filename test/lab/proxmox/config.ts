@@ -1,4 +1,5 @@
 import type { Call, Routes } from "./access.js";
+import { snapshotsOf } from "./snapshots.js";
 import type { Cluster, Guest } from "./state.js";
 import {
   badParameters,
@@ -20,6 +21,7 @@ import {
   splitList,
   storageOf,
 } from "./syntax.js";
+import type { Task } from "./tasks.js";
 
 const CLOUD_INIT = /^(ci(custom|password|type|user|upgrade)|nameserver|searchdomain|sshkeys|ipconfig\d+)$/;
 const AT_ONCE = /^(description|name|onboot|protection|shares|startup|tags|migrate_\w+|cpulimit|cpuunits|tablet)$/;
@@ -30,6 +32,7 @@ const PRIVILEGES: [RegExp, string][] = [
   [/^(acpi|hotplug|kvm|machine|scsihw|smbios1|tablet|vga|watchdog|serial\d+|hostpci\d+|usb\d+|rng0)$/, "HWType"],
   [/^(agent|bios|description|keyboard|localtime|name|onboot|ostype|protection|startup|template|tags)$/, "Options"],
   [/^net\d+$/, "Network"],
+  [/^vmstate$/, "Disk"],
   [/^(boot|bootdisk|efidisk0|tpmstate0|(unused|ide|sata|scsi|virtio)\d+)$/, "Disk"],
   [CLOUD_INIT, "Cloudinit"],
 ];
@@ -44,11 +47,20 @@ function checkRights(call: Call, key: string, value = ""): void {
   const path = `/vms/${call.vmid}`;
   if (isDriveKey(key) && (isCloudInit(value) || isPlainCdrom(value))) call.need(path, "VM.Config.CDROM");
   else call.need(path, `VM.Config.${area}`);
+  if (key === "startup") call.need("/", "Sys.Modify");
+  if (/^(hostpci|usb)\d+$/.test(key) && value) {
+    const { mapping } = parseProperties(value);
+    if (!mapping) throw new Failure(`only root can set '${key}' config for non-mapped devices`);
+    call.need(`/mapping/${key.startsWith("usb") ? "usb" : "pci"}/${mapping}`, "Mapping.Use");
+  }
   if (area === "Network" && value) needBridge(call, value);
   if (isDriveKey(key) && /:([\d.]+|cloudinit)$/.test(fileOf(value))) {
     call.need(`/storage/${storageOf(value)}`, "Datastore.AllocateSpace");
   }
 }
+
+const virtualSize = (image: Buffer): number =>
+  image.toString("latin1", 0, 3) === "QFI" ? Number(image.readBigUInt64BE(24)) : image.length;
 
 /** A value as it is stored. For a drive, this allocates what it asks for. */
 export function materialise(cluster: Cluster, guest: Guest, key: string, value: string): string {
@@ -56,8 +68,9 @@ export function materialise(cluster: Cluster, guest: Guest, key: string, value: 
   if (key === "tags") return normaliseTags(value);
   if (key === "description") return value.trimEnd();
   if (!isDriveKey(key) || isPlainCdrom(value)) return value;
-  const drive = parseProperties(value);
+  const { "import-from": source, ...drive } = parseProperties(value);
   const { node, vmid } = guest;
+  if (drive.file!.startsWith("/")) return value;
   const [storage = "", name = ""] = fileOf(value).split(":");
   if (name === "cloudinit") {
     const other = Object.entries({ ...guest.config, ...guest.pending }).find(([, text]) => isCloudInit(text));
@@ -65,23 +78,44 @@ export function materialise(cluster: Cluster, guest: Guest, key: string, value: 
     const { volid } = cluster.allocate(`${storage}:vm-${vmid}-cloudinit`, node, vmid, 4 * 2 ** 20);
     return printDrive({ ...drive, file: volid, media: "cdrom" });
   }
-  const bytes = /^(efidisk|tpmstate)/.test(key) ? 4 * 2 ** 20 : Number(name) * GIB;
+  const upload = cluster.uploadsOn(node).find(({ volid }) => volid === source);
+  if (source && !upload) throw new Failure(`cannot import from '${source}' - no such volume`);
+  const bytes = /^(efidisk|tpmstate)/.test(key) ? 4 * 2 ** 20 : upload ? virtualSize(upload.data) : Number(name) * GIB;
+  // A template's new volume becomes a base image, even if the same write removes the flag.
+  const freeName = (): string =>
+    cluster.freeName(storage, node, vmid).replace(":vm-", guest.config.template ? ":base-" : ":vm-");
   const volume = /^\d+(\.\d+)?$/.test(name)
-    ? cluster.allocate(cluster.freeName(storage, node, vmid), node, vmid, bytes)
+    ? cluster.allocate(freeName(), node, vmid, bytes, upload && guest.config.name)
     : cluster.volume(fileOf(value), node);
   if (!volume) throw new Failure(`volume '${fileOf(value)}' does not exist`);
+  if (upload) volume.data = upload.data.toString("latin1");
   return printDrive({ ...drive, file: volume.volid, size: printSize(volume.bytes) });
+}
+
+export function addUnused({ config }: Guest, volid: string): void {
+  let index = 0;
+  while (config[`unused${index}`]) index++;
+  config[`unused${index}`] = volid;
+}
+
+function deallocate(cluster: Cluster, guest: Guest, volid: string): void {
+  if (snapshotsOf(guest, volid).length > 0) {
+    throw new Failure(`unable to delete '${volid}' - volume is still in use (snapshot?)`);
+  }
+  cluster.free(guest, volid);
 }
 
 function detach(cluster: Cluster, guest: Guest, drive: string, destroy: boolean): void {
   const volid = fileOf(drive);
   if (isPlainCdrom(drive)) return;
-  if (destroy || isCloudInit(drive)) cluster.free(guest, volid);
-  else if (cluster.volume(volid, guest.node)?.owner === guest.vmid) {
-    let index = 0;
-    while (guest.config[`unused${index}`]) index++;
-    guest.config[`unused${index}`] = volid;
-  }
+  if (destroy || isCloudInit(drive)) deallocate(cluster, guest, volid);
+  else if (cluster.volume(volid, guest.node)?.owner === guest.vmid) addUnused(guest, volid);
+}
+
+export function forgetHibernation(cluster: Cluster, guest: Guest): void {
+  cluster.free(guest, guest.config.vmstate ?? "");
+  delete guest.config.vmstate;
+  delete guest.config.lock;
 }
 
 function forgetReattached({ config, pending }: Guest): void {
@@ -113,12 +147,13 @@ export function applyPending(cluster: Cluster, guest: Guest, selection?: string[
     const [old, value] = [guest.config[key], guest.pending[key]];
     try {
       if (guest.status !== "stopped" && !(selection?.includes(key) && plugs(guest, key, value))) continue;
+      if (old && isDriveKey(key) && fileOf(old) !== fileOf(value)) {
+        detach(cluster, guest, old, guest.pendingDelete.get(key) ?? false);
+      }
     } catch (error) {
-      errors[key] = `hotplug problem - ${(error as Error).message}`;
+      const what = guest.status === "stopped" ? `unable to apply pending change ${key} :` : "hotplug problem -";
+      errors[key] = `${what} ${(error as Error).message}`;
       continue;
-    }
-    if (old && isDriveKey(key) && fileOf(old) !== fileOf(value)) {
-      detach(cluster, guest, old, guest.pendingDelete.get(key) ?? false);
     }
     if (value === undefined) delete guest.config[key];
     else guest.config[key] = value;
@@ -133,7 +168,7 @@ function loadChecked({ cluster, node, vmid, params }: Call): Guest {
   if (params.digest && params.digest !== cluster.digest(cluster.load(node, vmid))) {
     throw new Failure("checksum mismatch (file change by other user?)");
   }
-  return cluster.loadUnlocked(node, vmid);
+  return cluster.loadUnlocked(node, vmid, splitList(params.delete).includes("vmstate") ? "suspended" : undefined);
 }
 
 function removeKey(cluster: Cluster, guest: Guest, key: string, force: boolean): void {
@@ -149,8 +184,9 @@ function removeKey(cluster: Cluster, guest: Guest, key: string, force: boolean):
     const rest = order.filter((device) => device !== key);
     guest.pending.boot = rest.length > 0 ? `order=${rest.join(";")}` : " ";
   }
-  if (isUnusedKey(key)) {
-    cluster.free(guest, value);
+  if (key === "vmstate") forgetHibernation(cluster, guest);
+  else if (isUnusedKey(key)) {
+    deallocate(cluster, guest, value);
     delete guest.config[key];
   } else if (key in guest.config) guest.pendingDelete.set(key, force);
 }
@@ -226,16 +262,17 @@ function resize(call: Call): void {
   const volume = call.cluster.volume(fileOf(drive), guest.node)!;
   const bytes = parseSize(size) + (size.startsWith("+") ? volume.bytes : 0);
   if (bytes < volume.bytes) throw new Failure("shrinking disks is not supported");
+  if (bytes === volume.bytes) return;
   call.cluster.needWritable(guest);
   volume.bytes = bytes;
   guest.config[disk] = printDrive({ ...parseProperties(drive), size: printSize(bytes) });
 }
 
 /** Forks a task that holds the VM's file lock while it works. */
-export function forkLocked(call: Call, type: string, work: () => void): string {
+export function forkLocked(call: Call, type: string, work: (task: Task) => void): string {
   const { cluster, node, vmid } = call;
-  return cluster.tasks.fork(call, type, vmid, ({ stage }) =>
-    cluster.withFileLock(node, vmid, () => stage("work").then(work)),
+  return cluster.tasks.fork(call, type, vmid, ({ task, stage }) =>
+    cluster.withFileLock(node, vmid, () => stage("work").then(() => work(task))),
   );
 }
 

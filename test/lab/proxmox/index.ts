@@ -6,11 +6,13 @@ import { type Clock, systemClock } from "../../../src/base/clock.js";
 import { createAuthority } from "../certificates.js";
 import { Access, type Acl } from "./access.js";
 import { materialise } from "./config.js";
+import { recover } from "./ha.js";
 import { destroy, volumeEntries } from "./lifecycle.js";
 import { relocate, start } from "./runtime.js";
 import { type Front, handle, type Interceptor } from "./server.js";
-import { Cluster, type Guest, type Settings, type Storage } from "./state.js";
-import { type Config, cpusOf, fileOf, isCloudInit, memoryOf } from "./syntax.js";
+import { addSnapshot, rollBack } from "./snapshots.js";
+import { Cluster, type Guest, type Settings, type Snapshot, type Storage } from "./state.js";
+import { type Config, cpusOf, fileOf, isBase, isCloudInit, memoryOf } from "./syntax.js";
 
 export { hasOfficialSchema } from "./schema.js";
 export type { Fault, SeenRequest } from "./server.js";
@@ -32,6 +34,7 @@ export interface StandInOptions {
   taskMs?: number;
   lagMs?: number;
   lockTimeoutMs?: number;
+  recoveryMs?: number;
   /** Added to each request. */
   latencyMs?: number;
   /** The names in each certificate. Default `localhost` and `127.0.0.1`. */
@@ -59,7 +62,7 @@ export type StandIn = Awaited<ReturnType<typeof startProxmox>>;
 const STORAGES: Record<string, Storage> = {
   ceph: { type: "rbd", shared: true, content: "images" },
   nfs: { type: "nfs", shared: true, content: "images,iso,snippets" },
-  local: { type: "dir", shared: false, content: "iso,snippets" },
+  local: { type: "dir", shared: false, content: "iso,snippets,import" },
   "local-lvm": { type: "lvmthin", shared: false, content: "images,rootdir" },
 };
 
@@ -112,7 +115,16 @@ export async function startProxmox(options: StandInOptions = {}) {
   const { version = "9", nodes: count = 3, cpus = 32, memoryMiB = 131_072, clock = systemClock, nextId } = options;
   const { taskMs = 1, lagMs = 10_000, lockTimeoutMs = 2000, latencyMs = 0, address = "127.0.0.1" } = options;
   const nodes = Array.from({ length: count }, (_, index) => ({ name: `pve${index + 1}`, cpus, memoryMiB }));
-  const settings = { version, clock, taskMs, lagMs, lockTimeoutMs, nextId, standalone: count === 1 };
+  const settings = {
+    version,
+    clock,
+    taskMs,
+    lagMs,
+    lockTimeoutMs,
+    nextId,
+    recoveryMs: options.recoveryMs ?? 100,
+    standalone: count === 1,
+  };
   const cluster = new Cluster(settings, nodes, { ...STORAGES, ...options.storages });
   for (const template of options.templates ?? TEMPLATES) addTemplate(cluster, template);
   cluster.publish();
@@ -181,7 +193,7 @@ export async function startProxmox(options: StandInOptions = {}) {
     /** A copy of every guest but the templates that clones are made from, with its volumes by slot. */
     truth: () =>
       [...cluster.guests.values()]
-        .filter(({ config }) => !volumeEntries(config).some(([, drive]) => /:base-[^/]*$/.test(fileOf(drive))))
+        .filter(({ config }) => !config.template || !volumeEntries(config).some(([, drive]) => isBase(fileOf(drive))))
         .map((each) => truthOf(cluster, each))
         .sort((a, b) => a.vmid - b.vmid),
     /** Volumes that no guest's configuration names. */
@@ -198,6 +210,15 @@ export async function startProxmox(options: StandInOptions = {}) {
       cluster.publish();
       cluster.node(node).downSince = up ? undefined : clock.now();
       setEndpointUp(node, up);
+      if (!up) recover(cluster, node);
+    },
+    snapshot: (which: number | string, name: string, more?: Partial<Snapshot>) =>
+      addSnapshot(cluster, guest(which), name, more),
+    rollBack: (which: number | string, name: string) => rollBack(cluster, guest(which), name),
+    hibernate(which: number | string): void {
+      const { vmid, node, config } = Object.assign(guest(which), { status: "stopped" });
+      const { volid } = cluster.allocate(`ceph:vm-${vmid}-state-suspend`, node, vmid, memoryOf(config) * 2 ** 20);
+      Object.assign(config, { lock: "suspended", vmstate: volid });
     },
     intercept: (interceptor: Interceptor) => subscribe(front.interceptors, interceptor),
     /** Calls `watcher` after each write and each stage of a task. */

@@ -25,6 +25,7 @@ export function destroy(cluster: Cluster, guest: Guest): void {
   for (const [, drive] of [...volumeEntries(guest.config), ...volumeEntries(guest.pending)]) {
     cluster.free(guest, fileOf(drive));
   }
+  cluster.free(guest, guest.config.vmstate ?? "");
   cluster.guests.delete(guest.vmid);
 }
 
@@ -51,7 +52,8 @@ async function create(call: Call): Promise<string> {
   return cluster.tasks.fork(call, "qmcreate", vmid, async ({ stage }) => {
     const config: Config = { smbios1: `uuid=${randomUUID()}`, vmgenid: randomUUID() };
     try {
-      for (const [key, value] of Object.entries(values)) config[key] = materialise(cluster, guest, key, value);
+      const unborn = { ...guest, config: values.template ? { template: "1", name: values.name ?? "" } : {} } as Guest;
+      for (const [key, value] of Object.entries(values)) config[key] = materialise(cluster, unborn, key, value);
       await stage("allocate");
     } catch (error) {
       if (!(error instanceof Killed)) destroy(cluster, { ...guest, config });
@@ -100,7 +102,7 @@ function checkClone(call: Call): { source: Guest; full: boolean; target: string;
 function inherit(source: Guest, { name, description }: Config): Config {
   const config: Config = { lock: "clone" };
   for (const [key, value] of Object.entries(source.config)) {
-    if (key === "template" || isUnusedKey(key) || (isDriveKey(key) && !isPlainCdrom(value))) continue;
+    if (/^(template|parent)$/.test(key) || isUnusedKey(key) || (isDriveKey(key) && !isPlainCdrom(value))) continue;
     config[key] = /^net\d+$/.test(key) ? normaliseNic(value, true) : value;
   }
   return {
@@ -154,7 +156,8 @@ async function clone(call: Call, { stage }: Worker): Promise<void> {
       const volid = isCloudInit(drive)
         ? `${storage}:vm-${newid}-cloudinit`
         : cluster.freeName(storage, node, newid, linked ? `${fileOf(drive).split(":")[1]}/` : "");
-      cluster.allocate(volid, node, newid, cluster.volume(fileOf(drive), node)!.bytes, source.config.name);
+      const { bytes, data } = cluster.volume(fileOf(drive), node)!;
+      cluster.allocate(volid, node, newid, bytes, source.config.name).data = data;
       config[key] = printDrive({ ...parseProperties(drive), file: volid });
       guest.config = config;
     }
@@ -199,6 +202,8 @@ function checkReassign({ cluster, node, vmid, params }: Call): {
     }
   }
   if (!source.config[disk]) throw new Failure(`Disk '${disk}' for VM '${vmid}' does not exist`);
+  if (cluster.storages[storageOf(source.config[disk]!)]?.type === "zfs")
+    throw new Failure("Storage does not support moving of this disk to another VM");
   if (target.config[slot]) throw new Failure(`Target disk key '${slot}' is already in use for VM '${target.vmid}'`);
   if (source.status !== "stopped" && !isUnusedKey(disk)) {
     throw new Failure("Cannot move disk to another VM while the source VM is running - detach first");
@@ -233,12 +238,18 @@ export const lifecycleRoutes: Routes = {
     const { cluster, node, vmid } = call;
     call.need(`/vms/${vmid}`, "VM.Allocate");
     checkDestroy(call);
-    return cluster.tasks.fork(call, "qmdestroy", vmid, ({ stage }) =>
+    return cluster.tasks.fork(call, "qmdestroy", vmid, ({ task, stage }) =>
       cluster.withFileLock(node, vmid, async () => {
         checkDestroy(call);
-        const guest = cluster.loadUnlocked(node, vmid);
+        const guest = cluster.loadUnlocked(node, vmid, "suspended");
         cluster.needWritable(guest);
+        const base = cluster.volumes.find(({ volid }) => volid.includes(`:base-${vmid}-`) && volid.includes("/"));
+        if (base) throw new Failure(`base volume '${base.volid.split("/")[0]}' is still in use by linked cloned`);
         destroy(cluster, guest);
+        for (const { volid } of cluster.volumes.filter(({ owner, isStuck }) => owner === vmid && isStuck)) {
+          task.log.push(`WARN: Could not remove disk '${volid}', check manually: image still has watchers`);
+          task.warnings++;
+        }
         cluster.claim(vmid, node, { lock: "destroyed" }).pool = guest.pool;
         await stage("forget");
         cluster.guests.delete(vmid);

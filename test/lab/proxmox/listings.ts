@@ -107,18 +107,15 @@ export const listingRoutes: Routes = {
     [...cluster.guests.values()]
       .filter((guest) => guest.node === node && guest.type === "qemu" && can(`/vms/${guest.vmid}`, "VM.Audit"))
       .map((guest) => liveStatus(cluster, guest, params.full === "1")),
-  "GET /nodes/{node}/storage/{storage}/content": ({ cluster, node, params, can, need }) => {
-    const { storage = "", content } = params;
-    const path = `/storage/${storage}`;
-    if (!can(path, "Datastore.AllocateSpace")) need(path, "Datastore.Audit");
-    cluster.storage(storage, node);
-    const images = cluster.volumes.filter((volume) => (volume.node ?? node) === node);
-    return [
-      ...images.map(({ volid, owner, bytes }) => ({ volid, content: "images", vmid: owner, size: bytes })),
-      ...[...cluster.files].map((volid) => ({ volid, content: volid.split(/[:/]/)[1] })),
-    ]
-      .filter((row) => storageOf(row.volid) === storage && (content ?? row.content) === row.content)
-      .filter((row) => row.content !== "snippets" || can(path, "Datastore.Allocate"));
+  "GET /nodes/{node}/network": ({ cluster, node, can }) =>
+    cluster
+      .bridgesOn(node)
+      .filter((iface) => can(`/sdn/zones/localnetwork/${iface}`, "SDN.Use"))
+      .map((iface) => ({ iface, type: "bridge" })),
+  "GET /nodes/{node}/capabilities/qemu/machines": ({ cluster, node }) => cluster.machinesOn(node).map((id) => ({ id })),
+  "GET /nodes/{node}/status": ({ cluster, node, need }) => {
+    need(`/nodes/${node}`, "Sys.Audit");
+    return { cpuinfo: cluster.node(node).cpu ?? { model: "Example CPU", flags: "fpu sse2" } };
   },
   "GET /nodes/{node}/tasks": ({ cluster, node, params, user, can }) => {
     const { source = "archive", vmid, typefilter, limit = 50 } = params;

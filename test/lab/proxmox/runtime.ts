@@ -1,12 +1,15 @@
 import { createHash } from "node:crypto";
 import type { Call, Routes } from "./access.js";
-import { applyPending, forkLocked } from "./config.js";
+import { applyPending, forgetHibernation, forkLocked } from "./config.js";
 import { volumeEntries } from "./lifecycle.js";
+import { snapshotsOf } from "./snapshots.js";
 import type { Cluster, Guest } from "./state.js";
 import {
   badParameters,
+  cpusOf,
   Failure,
   fileOf,
+  isBase,
   isCloudInit,
   isPlainCdrom,
   isUnusedKey,
@@ -15,18 +18,26 @@ import {
 } from "./syntax.js";
 import { Killed, type Worker } from "./tasks.js";
 
-const nicsOf = ({ config }: Guest): [string, string][] =>
+export const nicsOf = ({ config }: Guest): [string, string][] =>
   Object.entries(config).filter(([key]) => /^net\d+$/.test(key));
 
-export function start(cluster: Cluster, guest: Guest): void {
+export function start(cluster: Cluster, guest: Guest, log: string[] = []): void {
   if (guest.config.template === "1") throw new Failure("you can't start a vm if it's a template");
   if (guest.status !== "stopped") throw new Failure(`VM ${guest.vmid} already running`);
   applyPending(cluster, guest);
+  const { cpus } = cluster.node(guest.node);
+  if (cpusOf({ sockets: "1", cores: "1", ...guest.config, vcpus: "" }) > cpus)
+    throw new Failure(`MAX ${cpus} vcpus allowed per VM on this node`);
+  const failInQemu = (reason: string): never => {
+    log.push(reason);
+    throw new Failure("start failed: QEMU exited with code 1");
+  };
   for (const [, nic] of nicsOf(guest)) {
     const { bridge = "" } = parseProperties(nic);
-    if (!cluster.bridges.has(bridge)) throw new Failure(`start failed: bridge '${bridge}' does not exist`);
+    if (!cluster.bridgesOn(guest.node).includes(bridge)) failInQemu(`bridge '${bridge}' does not exist`);
   }
   for (const [, drive] of volumeEntries(guest.config)) {
+    if (isBase(fileOf(drive))) failInQemu(`kvm: Could not open '${fileOf(drive)}': Operation not permitted`);
     if (isPlainCdrom(drive) || cluster.volume(fileOf(drive), guest.node)) continue;
     throw new Failure(`volume '${fileOf(drive)}' does not exist`);
   }
@@ -34,7 +45,9 @@ export function start(cluster: Cluster, guest: Guest): void {
   const seed = Object.entries(guest.config).filter(([key]) => hashed.test(key));
   guest.instanceId = createHash("sha1").update(JSON.stringify(seed.sort())).digest("hex");
   guest.status = "running";
-  guest.boots++;
+  guest.machine = guest.config.machine?.match(/^pc-\w+-[\d.]+/)?.[0] ?? cluster.machinesOn(guest.node).at(-1);
+  if (guest.config.lock !== "suspended") guest.boots++;
+  else forgetHibernation(cluster, guest);
 }
 
 /** Puts a guest and its local volumes on another node. */
@@ -46,7 +59,7 @@ export function relocate(cluster: Cluster, guest: Guest, target: string): void {
   guest.node = target;
 }
 
-function permitted(call: Call, privilege: string): Guest {
+export function permitted(call: Call, privilege: string): Guest {
   call.need(`/vms/${call.vmid}`, privilege);
   return call.cluster.load(call.node, call.vmid);
 }
@@ -57,6 +70,7 @@ function askManager(call: Call, guest: Guest, type: string, state: string, act: 
   const ha = guest.ha!;
   return tasks.fork(call, type, guest.vmid, () => {
     if (ha.ignores) return;
+    if (type !== "hamigrate") ha.requested = type === "hastart" ? "started" : "stopped";
     tasks.background(async () => {
       await tasks.sleep(ha.delayMs / 2);
       ha.state = state;
@@ -109,6 +123,11 @@ function obstacle({ cluster, params }: Call, guest: Guest): string | undefined {
     const refusal = `can't migrate local disk '${fileOf(drive)}'`;
     if (isPlainCdrom(drive)) return `${refusal}: local cdrom image`;
     if (/:base-.*\//.test(fileOf(drive))) return `${refusal}: it is a linked clone`;
+    if (snapshotsOf(guest, fileOf(drive)).length > 0) {
+      if (live && guest.replicatedTo !== params.target)
+        return `${refusal}: online storage migration not possible if non-replicated snapshot exists`;
+      if (cluster.storages[storageOf(drive)]?.type !== "zfspool") return `${refusal}: non-migratable snapshot exists`;
+    }
     if (live && !isCloudInit(drive) && params["with-local-disks"] !== "1") {
       return `${refusal}: can't live migrate attached local disks without with-local-disks option`;
     }
@@ -136,31 +155,12 @@ async function migrate(call: Call, { task, stage }: Worker): Promise<void> {
   }
 }
 
-function interfaces(guest: Guest): unknown {
-  const own = nicsOf(guest).map(([key, nic]) => {
-    const index = Number(key.slice(3));
-    const { ip = "dhcp" } = parseProperties(guest.config[`ipconfig${index}`] ?? "");
-    const lease = `198.18.${((guest.vmid >> 8) + index * 64) % 256}.${guest.vmid % 256}`;
-    const mac = nic.split(/[=,]/)[1]!.toLowerCase();
-    return { name: `eth${index}`, mac, addresses: [ip === "dhcp" ? lease : ip.split("/")[0]!, "fe80::1"] };
-  });
-  const loopback = { name: "lo", mac: "00:00:00:00:00:00", addresses: ["127.0.0.1", "::1"] };
-  const result = [loopback, ...(Array.isArray(guest.agent) ? guest.agent : own)].map(({ name, mac, addresses }) => ({
-    name,
-    "hardware-address": mac,
-    "ip-addresses": addresses.map((ip) => ({
-      "ip-address": ip,
-      "ip-address-type": ip.includes(":") ? "ipv6" : "ipv4",
-    })),
-  }));
-  return { result };
-}
-
 export function liveStatus(cluster: Cluster, guest: Guest, full: boolean): Record<string, unknown> {
   const { maxcpu, template, ...usage } = cluster.usage(guest);
   const { vmid, config, status } = guest;
+  const machine = status === "stopped" ? undefined : `${guest.machine}+pve0`;
   const rest = { lock: config.lock, tags: config.tags, template: template || undefined };
-  return { ...usage, ...rest, vmid, cpus: maxcpu, qmpstatus: full ? status : undefined };
+  return { ...usage, ...rest, vmid, cpus: maxcpu, ...(full && { qmpstatus: status, "running-machine": machine }) };
 }
 
 export const runtimeRoutes: Routes = {
@@ -175,7 +175,7 @@ export const runtimeRoutes: Routes = {
     cluster.needQuorum(node);
     if (guest.ha)
       return askManager(call, guest, "hastart", "started", () => guest.status === "stopped" && start(cluster, guest));
-    return forkLocked(call, "qmstart", () => start(cluster, cluster.loadUnlocked(node, vmid)));
+    return forkLocked(call, "qmstart", ({ log }) => start(cluster, cluster.loadUnlocked(node, vmid, "suspended"), log));
   },
   "POST /nodes/{node}/qemu/{vmid}/status/stop": (call) => stop(call, "qmstop"),
   "POST /nodes/{node}/qemu/{vmid}/status/shutdown": (call) => stop(call, "qmshutdown"),
@@ -186,14 +186,10 @@ export const runtimeRoutes: Routes = {
       guest.status = "running";
     });
   },
-  "GET /nodes/{node}/qemu/{vmid}/agent/network-get-interfaces": (call) => {
-    const guest = permitted(call, call.cluster.settings.version === "9" ? "VM.GuestAgent.Audit" : "VM.Monitor");
-    if (parseProperties(guest.config.agent ?? "0", "enabled").enabled !== "1")
-      throw new Failure("No QEMU guest agent configured");
-    if (guest.status === "stopped") throw new Failure(`VM ${guest.vmid} is not running`);
-    if (guest.agent === "silent") throw new Failure("QEMU guest agent is not running");
-    return interfaces(guest);
-  },
+  "GET /cluster/replication": ({ cluster }) =>
+    [...cluster.guests.values()].flatMap(({ vmid, replicatedTo }) =>
+      replicatedTo ? [{ id: `${vmid}-0`, guest: vmid, type: "local", target: replicatedTo }] : [],
+    ),
   "GET /nodes/{node}/qemu/{vmid}/migrate": (call) => {
     const { cluster, node, vmid } = call;
     permitted(call, "VM.Migrate");
@@ -211,6 +207,9 @@ export const runtimeRoutes: Routes = {
       local_disks: localDrives(cluster, guest).map(([key, drive]) => ({
         volid: fileOf(drive),
         cdrom: Number(drive.includes("media=cdrom")),
+        ...(snapshotsOf(guest, fileOf(drive)).length > 0 && {
+          referenced_in_snapshot: Object.fromEntries(snapshotsOf(guest, fileOf(drive)).map((name) => [name, 1])),
+        }),
         is_unused: Number(isUnusedKey(key)),
       })),
       local_resources: devices(guest, false),

@@ -103,6 +103,9 @@ function faultsOf(rules: Rules, values: Config): Config {
   return faults;
 }
 
+/** Routes that the extract leaves out. The stand-in follows Proxmox's source for them. */
+const BEYOND_THE_EXTRACT = /\/(snapshot|feature|agent\/(exec|fsfreeze)|network$|capabilities|replication)/;
+
 /** The faults of a request by parameter, where `route` is like `GET /nodes/{node}/qemu`. */
 export function validate(route: string, params: Config, isVersion8: boolean): Config {
   const faults: Config = {};
@@ -110,7 +113,7 @@ export function validate(route: string, params: Config, isVersion8: boolean): Co
     const format = FORMATS.find(([pattern]) => pattern.test(key));
     if (format && !format[1](value)) faults[key] = `invalid format - ${format[2]}`;
   }
-  if (!schema) return faults;
+  if (!schema || BEYOND_THE_EXTRACT.test(route)) return faults;
   const [method = "", path = ""] = route.split(" ");
   const endpoint = schema.paths[path]?.[method];
   const changes = isVersion8 ? schema.changesFrom8[route] : undefined;

@@ -1,14 +1,18 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Socket } from "node:net";
-import { text } from "node:stream/consumers";
+import { buffer } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Access, Routes } from "./access.js";
+import type { Access, Call, Routes } from "./access.js";
+import { agentRoutes } from "./agent.js";
 import { configRoutes } from "./config.js";
+import { haRoutes } from "./ha.js";
 import { lifecycleRoutes } from "./lifecycle.js";
 import { listingRoutes } from "./listings.js";
 import { runtimeRoutes } from "./runtime.js";
 import { validate } from "./schema.js";
+import { snapshotRoutes } from "./snapshots.js";
 import type { Cluster } from "./state.js";
+import { storageRoutes } from "./storage.js";
 import { badParameters, type Config, Failure } from "./syntax.js";
 
 export interface SeenRequest {
@@ -21,6 +25,8 @@ export interface SeenRequest {
   route: string;
   /** Those of the path too. */
   params: Config;
+  lists: Call["lists"];
+  file?: Buffer | undefined;
   writes: boolean;
 }
 
@@ -44,9 +50,22 @@ export interface Front {
 }
 
 const LOGIN = "POST /access/ticket";
-const routes: Routes = { ...listingRoutes, ...configRoutes, ...lifecycleRoutes, ...runtimeRoutes };
+const routes: Routes = {
+  ...listingRoutes,
+  ...configRoutes,
+  ...lifecycleRoutes,
+  ...runtimeRoutes,
+  ...agentRoutes,
+  ...haRoutes,
+  ...snapshotRoutes,
+  ...storageRoutes,
+};
 const patterns = [LOGIN, ...Object.keys(routes)].map(
-  (route) => [route, new RegExp(`^${route.replace(/\{(\w+)\}/g, "(?<$1>[^/]+)")}$`)] as const,
+  (route) =>
+    [
+      route,
+      new RegExp(`^${route.replace(/\{(\w+)\}/g, (_, name) => `(?<${name}>${name === "volume" ? ".+" : "[^/]+"})`)}$`),
+    ] as const,
 );
 
 function describe(endpoint: string, request: IncomingMessage, body: string): SeenRequest {
@@ -54,9 +73,22 @@ function describe(endpoint: string, request: IncomingMessage, body: string): See
   const method = request.method ?? "";
   const path = decodeURIComponent(url.pathname).replace(/^\/api2\/json/, "");
   const [route = "", pattern] = patterns.find(([, candidate]) => candidate.test(`${method} ${path}`)) ?? [];
-  const sent = Object.fromEntries([...url.searchParams, ...new URLSearchParams(body)]);
+  const pairs = new URLSearchParams([...url.searchParams, ...new URLSearchParams(body)]);
+  const sent = Object.fromEntries(pairs);
+  const lists = Object.fromEntries(Object.keys(sent).map((key) => [key, pairs.getAll(key)]));
   const params = { ...sent, ...pattern?.exec(`${method} ${path}`)?.groups };
-  return { endpoint, method, path, route, params, writes: method !== "GET" && route !== LOGIN };
+  return { endpoint, method, path, route, params, lists, writes: method !== "GET" && route !== LOGIN };
+}
+
+/** Proxmox stops reading fields at the file, which must be called `filename`. */
+async function readUpload({ headers }: IncomingMessage, bytes: Buffer, seen: SeenRequest): Promise<void> {
+  const type = { "content-type": headers["content-type"]! };
+  for (const [name, value] of await new Response(new Uint8Array(bytes), { headers: type }).formData()) {
+    seen.params[name] = typeof value === "string" ? value : value.name;
+    if (typeof value === "string") continue;
+    seen.file = Buffer.from(await value.arrayBuffer());
+    return;
+  }
 }
 
 function malformed({ headers }: IncomingMessage, seen: SeenRequest, body: string): Failure | undefined {
@@ -93,6 +125,8 @@ async function answer(front: Front, request: IncomingMessage, seen: SeenRequest,
       vmid: Number(params.vmid),
       user,
       params,
+      lists: seen.lists,
+      file: seen.file,
       ...access.rights(acl),
     });
   } finally {
@@ -125,9 +159,12 @@ function send(front: Front, response: ServerResponse, outcome: { data: unknown }
 
 /** Answers one request as `pveproxy` on the node `endpoint` would. */
 export async function handle(front: Front, endpoint: string, request: IncomingMessage, response: ServerResponse) {
-  const body = await text(request).catch(() => undefined);
-  if (body === undefined) return;
+  const bytes = await buffer(request).catch(() => undefined);
+  if (bytes === undefined) return;
+  const isUpload = request.headers["content-type"]?.startsWith("multipart/form-data");
+  const body = isUpload ? "" : bytes.toString();
   const seen = describe(endpoint, request, body);
+  if (isUpload) await readUpload(request, bytes, seen);
   front.requests.push(seen);
   let fault: unknown;
   let outcome: { data: unknown } | Failure;

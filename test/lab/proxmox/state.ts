@@ -11,10 +11,17 @@ export interface Node {
   downSince?: number;
   /** It is cut off from the majority, and answers from what it last knew. */
   inquorate?: boolean;
+  /** Its bridges, in place of the cluster's. */
+  bridges?: string[];
+  /** Snippets on its own storages, by volume id. */
+  files?: string[];
+  /** The newest machine version that its QEMU knows. Default 9. */
+  qemu?: number;
+  cpu?: { model: string; flags: string };
 }
 
 export interface Storage {
-  type: "rbd" | "nfs" | "dir" | "lvm" | "lvmthin" | "zfspool";
+  type: "rbd" | "nfs" | "dir" | "lvm" | "lvmthin" | "zfspool" | "zfs";
   shared: boolean;
   content: string;
   sizeGiB?: number;
@@ -32,6 +39,36 @@ export interface Volume {
   identity: string;
   /** The name of the template that it was made from. */
   origin?: string | undefined;
+  /** What the guest has written, which a rollback takes back. */
+  data?: string | undefined;
+  /** The storage fails to free it. */
+  isStuck?: boolean;
+}
+
+export interface Snapshot {
+  config: Config;
+  volumes: Volume[];
+  description: string;
+  snaptime: number;
+  /** Set while it is half made. */
+  snapstate?: string;
+  /** It holds the guest's memory. */
+  vmstate?: boolean;
+}
+
+export interface Upload {
+  volid: string;
+  node: string | null;
+  data: Buffer;
+  ctime: number;
+}
+
+/** How a program in a guest ends. */
+export interface Outcome {
+  exitcode?: number;
+  signal?: number;
+  stdout?: string;
+  stderr?: string;
 }
 
 export interface Guest {
@@ -45,11 +82,29 @@ export interface Guest {
   /** QEMU's run state, or `stopped`. */
   status: string;
   boots: number;
+  /** Oldest first. */
+  snapshots: Map<string, Snapshot>;
+  /** The machine type of its last start. */
+  machine?: string | undefined;
+  /** The node to which its local disks are replicated. */
+  replicatedTo?: string;
+  /** Its file systems are frozen. */
+  frozen?: boolean;
+  refusesFreeze?: boolean;
+  refusesExec?: boolean;
   /** The cloud-init instance of its last start. A new one makes the guest renew its host keys. */
   instanceId?: string;
   pool?: string | undefined;
   /** An HA member, whose manager acts on a request after a delay, or ignores it. */
-  ha?: { delayMs: number; ignores?: boolean; state?: string };
+  ha?: {
+    delayMs: number;
+    ignores?: boolean;
+    state?: string;
+    requested?: string | undefined;
+    comment?: string | undefined;
+    /** How long after its node's death it starts elsewhere. By default never. */
+    recoversAfterMs?: number;
+  };
   /** It does not react to a shutdown request. */
   ignoresShutdown?: boolean;
   /** Its guest does not release devices. */
@@ -67,6 +122,8 @@ export interface Settings {
   lagMs: number;
   /** How long a request waits for a VM's file lock. */
   lockTimeoutMs: number;
+  /** How long the HA manager takes to recover the members that were added through the API. */
+  recoveryMs: number;
   standalone: boolean;
   nextId?: { lower?: number; upper?: number } | undefined;
 }
@@ -80,6 +137,12 @@ export class Cluster {
   readonly bridges = new Set(["vmbr0", "vmbr1", "vmbr2"]);
   /** Snippets and ISO images, by volume id. */
   readonly files = new Set<string>();
+  readonly uploads = new Set<Upload>();
+  readonly processes: { looks: number; outcome: Outcome }[] = [];
+  /** What a guest does with a command. `undefined` stands for a program that it lacks. */
+  runProgram: (guest: Guest, command: string[], input: string | undefined) => Outcome | undefined = () => ({
+    exitcode: 0,
+  });
   readonly watchers = new Set<() => void>();
   readonly tasks: Tasks;
   volumes: Volume[] = [];
@@ -107,6 +170,18 @@ export class Cluster {
     return node;
   }
 
+  bridgesOn(node: string): string[] {
+    return this.node(node).bridges ?? [...this.bridges];
+  }
+
+  machinesOn(node: string): string[] {
+    return [7, 8, 9, 10].filter((major) => major <= (this.node(node).qemu ?? 9)).map((major) => `pc-i440fx-${major}.0`);
+  }
+
+  uploadsOn(node: string): Upload[] {
+    return [...this.uploads].filter((upload) => (upload.node ?? node) === node);
+  }
+
   hasQuorum(name: string): boolean {
     const votes = this.nodes.filter((node) => node.downSince === undefined && !node.inquorate).length;
     return !this.node(name).inquorate && votes * 2 > this.nodes.length;
@@ -130,14 +205,24 @@ export class Cluster {
     throw new Failure(`Configuration file 'nodes/${node}/qemu-server/${vmid}.conf' does not exist`);
   }
 
-  loadUnlocked(node: string, vmid: number): Guest {
+  loadUnlocked(node: string, vmid: number, tolerated?: string): Guest {
     const guest = this.load(node, vmid);
-    if (guest.config.lock) throw new Failure(`VM is locked (${guest.config.lock})`);
+    if (guest.config.lock && guest.config.lock !== tolerated) throw new Failure(`VM is locked (${guest.config.lock})`);
     return guest;
   }
 
   claim(vmid: number, node: string, config: Config, type: Guest["type"] = "qemu"): Guest {
-    const guest = { vmid, type, node, config, pending: {}, pendingDelete: new Map(), status: "stopped", boots: 0 };
+    const guest = {
+      vmid,
+      type,
+      node,
+      config,
+      pending: {},
+      pendingDelete: new Map(),
+      status: "stopped",
+      boots: 0,
+      snapshots: new Map(),
+    };
     this.guests.set(vmid, guest);
     return guest;
   }
@@ -201,7 +286,8 @@ export class Cluster {
   /** Frees a volume, if it is the guest's own. */
   free(guest: Guest, volid: string): void {
     const volume = this.volume(volid, guest.node);
-    if (volume?.owner === guest.vmid) this.volumes = this.volumes.filter((other) => other !== volume);
+    if (volume?.owner === guest.vmid && !volume.isStuck)
+      this.volumes = this.volumes.filter((other) => other !== volume);
   }
 
   digest({ config, pending, pendingDelete }: Guest): string {

@@ -39,6 +39,7 @@ export const printDrive = ({ file, ...rest }: Config): string => [file, ...print
 export const fileOf = (drive = ""): string => parseProperties(drive).file ?? "";
 export const storageOf = (volid: string): string => volid.split(":")[0]!;
 export const isCloudInit = (drive: string): boolean => /[:/](vm-\d+-)?cloudinit(\.\w+)?$/.test(fileOf(drive));
+export const isBase = (volid: string): boolean => /[:/]base-[^/]*$/.test(volid);
 export const isPlainCdrom = (drive: string): boolean => drive.includes("media=cdrom") && !isCloudInit(drive);
 
 const MODELS = ["virtio", "e1000", "e1000e", "rtl8139", "vmxnet3"];
@@ -67,4 +68,4 @@ export function parseSize(text: string): number {
 
 export const memoryOf = (config: Config): number => Number(parseProperties(config.memory ?? "512", "current").current);
 export const cpusOf = (config: Config): number =>
-  Number(config.vcpus ?? Number(config.sockets ?? 1) * Number(config.cores ?? 1));
+  Number(config.vcpus || Number(config.sockets ?? 1) * Number(config.cores ?? 1));

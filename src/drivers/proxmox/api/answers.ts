@@ -24,6 +24,7 @@ const resource = z.object({
   status: maybeText,
   template: maybeNumber,
   hastate: maybeText,
+  pool: maybeText,
   maxcpu: maybeNumber,
   maxmem: maybeNumber,
   storage: maybeText,
@@ -36,7 +37,7 @@ const resource = z.object({
 export const resources = z.array(resource);
 export type Resource = z.infer<typeof resource>;
 
-const live = { status: z.string(), qmpstatus: maybeText };
+const live = { status: z.string(), qmpstatus: maybeText, "running-machine": maybeText };
 export const nodeGuests = z.array(z.object({ ...live, vmid: number, name: maybeText, template: maybeNumber }));
 export const status = z.object({ ...live, ha: z.nullish(z.object({ managed: maybeNumber, state: maybeText })) });
 export type Status = z.infer<typeof status>;
@@ -50,7 +51,30 @@ export const task = z.object({ status: z.string(), exitstatus: maybeText });
 export const tasks = z.array(z.object({ type: z.string() }));
 export const log = z.array(z.object({ t: maybeText }));
 export const pools = z.array(z.object({ poolid: text }));
-export const volumes = z.array(z.object({ volid: z.string() }));
+export const volumes = z.array(z.object({ volid: z.string(), size: maybeNumber, ctime: maybeNumber }));
+export const bridges = z.array(z.object({ iface: text }));
+export const machines = z.array(z.object({ id: text }));
+export const nodeStatus = z.object({ cpuinfo: z.object({ model: text, flags: maybeText }) });
+export const replications = z.array(z.object({ guest: number, target: text }));
+export const haResources = z.array(z.object({ sid: z.string(), state: maybeText, comment: maybeText }));
+export const feature = z.object({ hasFeature: maybeNumber });
+export const started = z.object({ pid: number });
+export const agentWord = z.object({ result: text });
+
+export const snapshots = z.array(
+  z.object({
+    name: text,
+    parent: maybeText,
+    description: maybeText,
+    snaptime: maybeNumber,
+    snapstate: maybeText,
+    vmstate: maybeNumber,
+  }),
+);
+export const config = z.pipe(
+  z.record(z.string(), z.unknown()),
+  z.transform((values) => Object.fromEntries(Object.entries(values).map(([key, value]) => [key, String(value)]))),
+);
 
 export const datacenter = z.object({
   "next-id": z.nullish(z.union([z.string(), z.object({ lower: maybeNumber, upper: maybeNumber })])),
@@ -65,9 +89,17 @@ export const interfaces = z.object({
   ),
 });
 
+const localDisk = z.object({
+  volid: z.string(),
+  cdrom: maybeNumber,
+  is_vmstate: maybeNumber,
+  referenced_in_snapshot: z.nullish(z.record(z.string(), z.unknown())),
+});
+export type LocalDisk = z.infer<typeof localDisk>;
+
 export const preconditions = z.object({
   not_allowed_nodes: z.nullish(z.record(z.string(), z.record(z.string(), z.unknown()))),
-  local_disks: z.nullish(z.array(z.object({ volid: z.string(), cdrom: maybeNumber }))),
+  local_disks: z.nullish(z.array(localDisk)),
   local_resources: names,
   "mapped-resources": names,
 });

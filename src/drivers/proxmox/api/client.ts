@@ -8,6 +8,7 @@ import type { DriverContext } from "../../driver.js";
 import * as answers from "./answers.js";
 import { says } from "./errors.js";
 import type { ApiRequest, Transport } from "./transport.js";
+import type { Upload } from "./upload.js";
 
 /** Where a VM's configuration is. */
 export interface Address {
@@ -17,6 +18,8 @@ export interface Address {
 
 type Qemu = ReturnType<ReturnType<Proxmox.Api["nodes"]["$"]>["qemu"]["$"]>;
 type Params<Call extends (params: never) => unknown> = NonNullable<Parameters<Call>[0]>;
+
+type HaState = "started" | "stopped";
 
 export type Api = ReturnType<typeof defineCalls>;
 
@@ -42,13 +45,14 @@ async function expect<T>(schema: z.ZodMiniType<T>, answer: Promise<unknown>, out
   throw new DroverError("protocol", message, { outcomeUnknown });
 }
 
-function defineCalls({ cluster, nodes, pools }: Proxmox.Api) {
+function defineCalls({ cluster, nodes, pools }: Proxmox.Api, send: (request: ApiRequest) => Promise<unknown>) {
   const qemu = ({ node, vmid }: Address): Qemu => nodes.$(node).qemu.$(vmid);
+  const snapshot = (vm: Address, name: string) => qemu(vm).snapshot.$(encodeURIComponent(name));
   const task = (upid: string) => nodes.$(upid.split(":")[1] ?? "").tasks.$(encodeURIComponent(upid));
   const started = (answer: Promise<unknown>): Promise<string> => expect(answers.upid, answer, true);
   return {
     members: () => expect(answers.members, cluster.status.$get()),
-    resources: (type?: "vm" | "storage") => expect(answers.resources, cluster.resources.$get({ type })),
+    resources: (type?: "vm" | "storage" | "node") => expect(answers.resources, cluster.resources.$get({ type })),
     datacenter: () => expect(answers.datacenter, cluster.options.$get()),
     /** Unlike the listings, this sees guests that the credentials may not. */
     isFree: (vmid: number): Promise<boolean> =>
@@ -59,8 +63,46 @@ function defineCalls({ cluster, nodes, pools }: Proxmox.Api) {
     pools: () => expect(answers.pools, pools.$get()),
     joinPool: (poolid: string, vmid: number): Promise<unknown> =>
       pools.$put({ poolid, vms: String(vmid), "allow-move": true }),
-    snippets: (node: string, storage: string) =>
-      expect(answers.volumes, nodes.$(node).storage.$(storage).content.$get({ content: "snippets" })),
+    content: (node: string, storage: string, filter: { content: "snippets" | "images" | "import"; vmid?: number }) =>
+      expect(answers.volumes, nodes.$(node).storage.$(storage).content.$get(filter)),
+    upload: (node: string, storage: string, name: string, { path, bytes }: Omit<Upload, "name">) =>
+      started(
+        send({
+          method: "POST",
+          path: `/api2/json/nodes/${node}/storage/${encodeURIComponent(storage)}/upload`,
+          upload: { name, path, bytes },
+        }),
+      ),
+    deleteVolume: (node: string, storage: string, volid: string) =>
+      started(nodes.$(node).storage.$(storage).content.$(volid).$delete()),
+    bridges: (node: string) => expect(answers.bridges, nodes.$(node).network.$get({ type: "any_bridge" })),
+    machines: (node: string) => expect(answers.machines, nodes.$(node).capabilities.qemu.machines.$get()),
+    nodeStatus: (node: string) => expect(answers.nodeStatus, nodes.$(node).status.$get()),
+    replications: () => expect(answers.replications, cluster.replication.$get()),
+    haResources: () => expect(answers.haResources, cluster.ha.resources.$get()),
+    addHa: (params: { sid: string; state: HaState; comment: string }): Promise<unknown> =>
+      cluster.ha.resources.$post(params),
+    updateHa: (sid: string, params: { state?: HaState; comment?: string; delete?: "comment" }): Promise<unknown> =>
+      cluster.ha.resources.$(sid).$put(params),
+    deleteHa: (sid: string): Promise<unknown> => cluster.ha.resources.$(sid).$delete(),
+    create: (node: string, params: { vmid: number } & Record<string, unknown>) =>
+      started(nodes.$(node).qemu.$post(params)),
+    exec: async (vm: Address, command: string[], input: string | undefined) =>
+      (await expect(answers.started, qemu(vm).agent.exec.$post({ command, "input-data": input }), true)).pid,
+    execStatus: (vm: Address, pid: number): Promise<unknown> => qemu(vm).agent["exec-status"].$get({ pid }),
+    freezeStatus: async (vm: Address) =>
+      (await expect(answers.agentWord, qemu(vm).agent["fsfreeze-status"].$post())).result,
+    thaw: (vm: Address): Promise<unknown> => qemu(vm).agent["fsfreeze-thaw"].$post(),
+    canSnapshot: async (vm: Address) =>
+      !!(await expect(answers.feature, qemu(vm).feature.$get({ feature: "snapshot" }))).hasFeature,
+    snapshots: (vm: Address) => expect(answers.snapshots, qemu(vm).snapshot.$get()),
+    snapshotConfig: (vm: Address, name: string) => expect(answers.config, snapshot(vm, name).config.$get()),
+    takeSnapshot: (vm: Address, snapname: string, description: string) =>
+      started(qemu(vm).snapshot.$post({ snapname, description })),
+    describeSnapshot: (vm: Address, name: string, description: string): Promise<unknown> =>
+      snapshot(vm, name).config.$put({ description }),
+    rollBack: (vm: Address, name: string) => started(snapshot(vm, name).rollback.$post()),
+    deleteSnapshot: (vm: Address, name: string, force: boolean) => started(snapshot(vm, name).$delete({ force })),
     guestsOn: (node: string, full: boolean) => expect(answers.nodeGuests, nodes.$(node).qemu.$get({ full })),
     pending: (vm: Address) => expect(answers.pending, qemu(vm).pending.$get()),
     status: (vm: Address) => expect(answers.status, qemu(vm).status.current.$get()),
@@ -93,10 +135,10 @@ function defineCalls({ cluster, nodes, pools }: Proxmox.Api) {
 /** The calls that the driver makes, bound to one operation's signal. */
 export async function bindApi(transport: Transport, context: DriverContext): Promise<Api> {
   const createProxy = await loadProxy();
-  return defineCalls(
-    createProxy({
-      doRequest: (method, path, _template, params) =>
-        transport.send({ method: method.toUpperCase() as ApiRequest["method"], path, params }, context),
-    }),
-  );
+  const send = (request: ApiRequest): Promise<unknown> => transport.send(request, context);
+  const proxy = createProxy({
+    doRequest: (method, path, _template, params) =>
+      send({ method: method.toUpperCase() as ApiRequest["method"], path, params }),
+  });
+  return defineCalls(proxy, send);
 }

@@ -25,6 +25,10 @@ const TEXTS = {
   alreadyRunning: /already running/,
   ignoredShutdown: /quit\/powerdown failed/,
   inSnapshot: /volume is still in use/,
+  baseInUse: /base volume .* is still in use/,
+  idTakenMeanwhile: /\.conf' failed: File exists/,
+  shrinks: /shrinking disks is not supported/,
+  noAgent: /No QEMU guest agent configured|is not running|guest-\S+ has (been disabled|not been found)/,
   alreadyInPool: /already a pool member/,
 };
 
@@ -46,11 +50,16 @@ export const tolerate =
     if (!says(error, what)) throw error;
   };
 
-/** Turns what Proxmox said about `action` into our own error. A task has no `status`. */
-export function refusal(action: string, said: string, status?: number, writes = false): DroverError {
+/** Turns what Proxmox said about `action` into our own error. A task has no `status`, and may have a `log`. */
+export function refusal(
+  action: string,
+  said: string,
+  { status, writes = false, log = [] }: { status?: number; writes?: boolean; log?: string[] },
+): DroverError {
   const text = printable(said.trim().slice(0, 2000)).replace(/\.$/, "");
   const cause = new ProxmoxError(text, status);
-  const message = `${action} failed: ${text}${status ? ` (${status})` : ""}.`;
+  const lastWords = log.length > 0 ? ` Its log says: ${log.join("; ").replace(/\.$/, "")}.` : "";
+  const message = `${action} failed: ${text}${status ? ` (${status})` : ""}.${lastWords}`;
   if (status === 401) {
     return new DroverError("auth-failed", `${message} Check the token, or the user name and password.`, { cause });
   }

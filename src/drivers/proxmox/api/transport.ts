@@ -6,12 +6,14 @@ import type { DriverContext } from "../../driver.js";
 import { createHttpClient, type HttpClient, type HttpRequest, type HttpResponse } from "../../shared/http.js";
 import { originOf, type ProxmoxOptions } from "../options.js";
 import { isSilence, refusal } from "./errors.js";
+import { multipart, type Upload } from "./upload.js";
 
 export interface ApiRequest {
   method: HttpRequest["method"];
   /** With `/api2/json`. */
   path: string;
   params?: Record<string, unknown> | undefined;
+  upload?: Upload;
 }
 
 /** Carries requests to whichever endpoint answers. The credentials never leave it. */
@@ -36,6 +38,7 @@ type Headers = Record<string, string>;
 export const CONNECTIONS = 32;
 // Tickets last two hours.
 const TICKET_RENEWAL_MS = 90 * 60_000;
+const UPLOAD_MS = 6 * 3_600_000;
 const FORM = { "content-type": "application/x-www-form-urlencoded" };
 
 const bodySchema = z.object({
@@ -52,7 +55,8 @@ const ticketSchema = z.object({
 function encode(params: Record<string, unknown> = {}): string {
   const form = new URLSearchParams();
   for (const [key, value] of Object.entries(params)) {
-    if (value !== undefined) form.set(key, String(typeof value === "boolean" ? Number(value) : value));
+    for (const item of value === undefined ? [] : [value].flat())
+      form.append(key, String(typeof item === "boolean" ? Number(item) : item));
   }
   return form.toString();
 }
@@ -75,7 +79,7 @@ function unwrap({ method, path }: ApiRequest, { status, reason, body }: HttpResp
     throw new DroverError("protocol", message, { outcomeUnknown: writes });
   }
   const faults = Object.entries(answer?.errors ?? {}).map(([field, fault]) => `${field}: ${String(fault).trim()}`);
-  throw refusal(action, [(answer?.message ?? reason).trim(), ...faults].join(" "), status, writes);
+  throw refusal(action, [(answer?.message ?? reason).trim(), ...faults].join(" "), { status, writes });
 }
 
 function openEndpoints({ endpoints, ca, fingerprints, via, ssh, requestTimeout = "40s" }: ProxmoxOptions): Endpoint[] {
@@ -101,7 +105,7 @@ export function createTransport(options: ProxmoxOptions): Transport {
     const path = "/api2/json/access/ticket";
     const body = encode({ username, password });
     const response = await http.request({ method: "POST", url: origin + path, headers: FORM, body, writes: false });
-    if (response.status !== 200) throw refusal(`Logging in as ${username}`, response.reason, response.status);
+    if (response.status !== 200) throw refusal(`Logging in as ${username}`, response.reason, response);
     const { data } = ticketSchema.safeParse(readBody(response.body)?.data);
     if (!data) throw new DroverError("protocol", `${origin} gave no ticket. Check that it is a Proxmox VE API.`);
     if (data.NeedTFA) throw new DroverError("auth-failed", `${username} needs a second factor. Use an API token.`);
@@ -130,6 +134,17 @@ export function createTransport(options: ProxmoxOptions): Transport {
     const url = `${endpoint.origin}${path}${form && !hasBody ? `?${form}` : ""}`;
     const sendWith = (credentials: Headers): Promise<HttpResponse> => {
       if (method !== "GET") context.beforeWrite();
+      if (request.upload) {
+        const { type, body } = multipart(request.upload, context);
+        return endpoint.http.request({
+          method,
+          url,
+          headers: { ...credentials, "content-type": type },
+          body,
+          signal,
+          timeoutMs: UPLOAD_MS,
+        });
+      }
       const headers = hasBody ? { ...credentials, ...FORM } : credentials;
       return endpoint.http.request({ method, url, headers, body: hasBody ? form : undefined, signal });
     };

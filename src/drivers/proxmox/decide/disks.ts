@@ -1,13 +1,9 @@
 import { DroverError } from "../../../base/errors.js";
-import type { Wanted } from "../../driver.js";
 import { drivesOf, freeSlot } from "../read/config.js";
 import { type Guest, namedDisksOf } from "../read/guest.js";
 import { notesOf } from "../read/notes.js";
-import { type Edits, homeStorage } from "./edits.js";
-import type { Resolved } from "./resolve.js";
+import { type Edits, homeStorage, type Want } from "./editor.js";
 import { MOST_DATA_DISKS } from "./spec.js";
-
-type Want = Wanted<Resolved>;
 
 /** The data disks to allocate. A disk's name is its serial number, so it has one from its first moment. */
 export function newDisks(guest: Guest, want: Want): Edits {

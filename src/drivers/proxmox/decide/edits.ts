@@ -1,90 +1,29 @@
-import { isIPv6 } from "node:net";
 import type { Downtime } from "../../../model/change.js";
 import type { DifferenceKind } from "../../diff.js";
-import type { Wanted, WantedNic } from "../../driver.js";
 import {
   canHotplug,
   cpusOf,
   freeSlot,
   hasCloudInitDrive,
-  ipConfigKey,
   isDriveSlot,
   memoryMiBOf,
-  type Nic,
   nicsOf,
   parseProperties,
-  printNic,
   printProperties,
   readDrive,
 } from "../read/config.js";
-import { type Guest, isUnbuilt, orderedNicsOf, rootOf } from "../read/guest.js";
-import type { Resolved } from "./resolve.js";
-
-/** Values to write, with `null` for a key to remove. */
-export type Edits = Record<string, string | null>;
-
-type Want = Wanted<Resolved>;
-type Editor = (guest: Guest, want: Want) => Record<string, string | null | undefined>;
-
-/** The storage for volumes that name none of their own. */
-export function homeStorage(guest: Guest, { vm, resolved }: Want): string {
-  const source = resolved.sources[guest.node];
-  return vm.storage ?? rootOf(guest)?.storage ?? source?.template.root.storage ?? "";
-}
-
-const saved = ({ config, pending }: Guest): Guest["config"] =>
-  Object.fromEntries(Object.entries({ ...pending, ...config }).map(([key, value]) => [key, value ?? ""]));
-
-const joined = (list: readonly string[] | undefined, separator: string): string | null | undefined =>
-  list && (list.join(separator) || null);
-
-/** Each wanted interface with the device that it is now, or a new one. A new VM's are numbered from 0. */
-function pairNics(guest: Guest, { nics = [] }: Want): { wanted: WantedNic; device: Nic }[] {
-  const present = orderedNicsOf(guest);
-  const taken = { ...guest.config };
-  return nics.map((wanted, index) => {
-    const device = isUnbuilt(guest) ? present.find(({ slot }) => slot === `net${index}`) : present[index];
-    const slot = isUnbuilt(guest) ? `net${index}` : (device?.slot ?? freeSlot(taken, "net", 32) ?? "net32");
-    taken[slot] = "";
-    return {
-      wanted,
-      device: device ?? { slot, model: "virtio", mac: "", bridge: "", vlan: undefined, mtu: undefined, rest: {} },
-    };
-  });
-}
-
-const nicEdits: Editor = (guest, want) => {
-  const edits: Edits = {};
-  if (!want.nics) {
-    // A VM that is rebuilt around its kept disks has lost the interfaces that it once inherited.
-    const template =
-      isUnbuilt(guest) && nicsOf(guest.config).length === 0 && want.resolved.sources[guest.node]?.template;
-    for (const nic of template ? nicsOf(template.config) : []) edits[nic.slot] = printNic({ ...nic, mac: "" });
-    return edits;
-  }
-  const pairs = pairNics(guest, want);
-  for (const { slot, mac } of nicsOf(guest.config)) {
-    const isOurs = isUnbuilt(guest) || guest.mark?.nics.some((nic) => nic.mac === mac);
-    if (isOurs && !pairs.some(({ device }) => device.slot === slot))
-      Object.assign(edits, { [slot]: null, [ipConfigKey(slot)]: null });
-  }
-  for (const { wanted, device } of pairs) {
-    const text = printNic({
-      ...device,
-      bridge: wanted.network,
-      mac: wanted.mac,
-      vlan: wanted.vlan,
-      mtu: wanted.mtu ?? device.mtu,
-    });
-    if (text !== printNic(device)) edits[device.slot] = text;
-  }
-  return edits;
-};
+import { type Guest, isUnbuilt } from "../read/guest.js";
+import { notesOf } from "../read/notes.js";
+import { SNIPPET, withdrawnValues } from "./applied.js";
+import { type Editor, type Edits, homeStorage, joined, saved, type Want } from "./editor.js";
+import { ipConfigEdits, nicEdits } from "./nics.js";
 
 function needsCloudInit({ vm, nics = [], resolved }: Want, { node }: Guest): boolean {
   const template = resolved.sources[node]?.template;
   const isDeclared =
-    vm.cloudInit ?? resolved.options.snippets ?? nics.some(({ address, pool, dns }) => address ?? pool ?? dns);
+    vm.cloudInit ??
+    resolved.options.snippets ??
+    nics.some(({ address, pool, ipv6, dns }) => address ?? pool ?? ipv6 ?? dns);
   return Boolean(isDeclared) || (template !== undefined && hasCloudInitDrive(template.config));
 }
 
@@ -98,22 +37,16 @@ const cloudInitDrive: Editor = (guest, want) => {
   return { [slot]: `${homeStorage(guest, want)}:cloudinit` };
 };
 
-function nameServers({ vm, nics = [] }: Want): string | null | undefined {
+function nameServers(guest: Guest, want: Want): string | null | undefined {
+  const { vm, nics = [] } = want;
   const all = [...(vm.cloudInit?.dns ?? []), ...nics.flatMap(({ dns = [] }) => dns)];
-  return joined(all.length > 0 ? [...new Set(all)] : vm.cloudInit?.dns, " ");
-}
-
-function ipConfig({ address, prefixLength, gateway, pool }: WantedNic): string {
-  // While planning, a pool has not yet given its address.
-  if (address === undefined) return pool === undefined ? "ip=dhcp" : `ip=(from ${pool})`;
-  const cidr = `${address}/${prefixLength}`;
-  return printProperties(isIPv6(address) ? { ip6: cidr, gw6: gateway } : { ip: cidr, gw: gateway });
+  if (all.length > 0) return [...new Set(all)].join(" ");
+  return vm.cloudInit?.dns ? null : withdrawnValues(guest, want).cloudInit.nameserver;
 }
 
 const addressingEdits: Editor = (guest, want) => {
   if (!hasCloudInitDrive(guest.config) && !needsCloudInit(want, guest)) return {};
-  const addresses = pairNics(guest, want).map(({ wanted, device }) => [ipConfigKey(device.slot), ipConfig(wanted)]);
-  return { ...cloudInitDrive(guest, want), ...Object.fromEntries(addresses), nameserver: nameServers(want) };
+  return { ...cloudInitDrive(guest, want), ...ipConfigEdits(guest, want), nameserver: nameServers(guest, want) };
 };
 
 const cloudInitEdits: Editor = (guest, want) => {
@@ -128,21 +61,41 @@ const cloudInitEdits: Editor = (guest, want) => {
     // Proxmox wants this one encoded a second time.
     sshkeys: keys && encodeURIComponent(keys),
     searchdomain: joined(searchDomains, " "),
-    nameserver: nameServers(want),
+    nameserver: nameServers(guest, want),
+    ...withdrawnValues(guest, want).cloudInit,
   };
 };
 
+const snippetEdits: Editor = (guest, want) => {
+  const { snippets } = want.resolved.options;
+  const withdrawn = Object.entries(withdrawnValues(guest, want).options).flatMap(([key, value]) =>
+    key.startsWith(SNIPPET) ? [[key.slice(SNIPPET.length), value ?? undefined]] : [],
+  );
+  if (!snippets && withdrawn.length === 0) return {};
+  // The first release kept no list of what it applied, and wrote all of `cicustom`.
+  const areAllOurs =
+    !isUnbuilt(guest) && notesOf(guest.mark).applied === undefined && guest.mark?.digests.driverOptions;
+  const declared = Object.entries(snippets ?? {}).filter(([, volid]) => volid !== undefined);
+  const all = {
+    ...(!areAllOurs && parseProperties(guest.config.cicustom)),
+    ...Object.fromEntries([...withdrawn, ...declared]),
+  };
+  return { ...cloudInitDrive(guest, want), cicustom: printProperties(all) || null };
+};
+
 const rawEdits: Editor = (guest, want) => {
-  const { config = {}, snippets } = want.resolved.options;
-  const edits: Edits = {};
+  const { config = {} } = want.resolved.options;
+  const withdrawn = Object.entries(withdrawnValues(guest, want).options);
+  // The sockets are part of `cpus`, which must not change behind the spec's back.
+  const edits: Edits = Object.fromEntries(withdrawn.filter(([key]) => !key.startsWith(SNIPPET) && key !== "sockets"));
+  if (want.vm.cpuModel !== undefined) delete edits.cpu;
   for (const [key, given] of Object.entries(config)) {
     const value = String(typeof given === "boolean" ? Number(given) : given);
     const present = saved(guest)[key];
     // Sending "storage:1" a second time would allocate a second volume.
     if (present === undefined || !isDriveSlot(key) || readDrive(key, value).kind === "cdrom") edits[key] = value;
   }
-  if (!snippets) return edits;
-  return { ...edits, ...cloudInitDrive(guest, want), cicustom: printProperties(snippets) || null };
+  return { ...edits, ...snippetEdits(guest, want) };
 };
 
 const cpuEdits: Editor = ({ config, pending }, { vm: { cpus }, resolved }) => {

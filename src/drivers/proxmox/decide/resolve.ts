@@ -1,33 +1,19 @@
-import type { Problem } from "../../../base/errors.js";
 import { check } from "../../../base/schema.js";
 import { suggest } from "../../../base/text.js";
-import { formatSize } from "../../../base/units.js";
-import type { DesiredVm } from "../../../model/desired.js";
 import type { Refusal, Resolution, ResolveRequest } from "../../driver.js";
 import type { Operation } from "../operation.js";
 import * as catalog from "../read/catalog.js";
-import { cpusOf, drivesOf, memoryMiBOf, storageOf } from "../read/config.js";
-import { type Guest, lacksRoot, rootOf } from "../read/guest.js";
-import { bestSource, type Source } from "./source.js";
+import { cpusOf, memoryMiBOf, storageOf } from "../read/config.js";
+import { type Guest, isUnbuilt, lacksRoot, rootOf } from "../read/guest.js";
+import { notesOf } from "../read/notes.js";
+import { holdersOf } from "../read/snapshots.js";
+import { checkFailover } from "./failover.js";
+import { checkFit } from "./fit.js";
+import { checkLost } from "./lost.js";
+import type { Inquiry, Resolved } from "./resolved.js";
 import { OPTIONS_PATH, specProblems } from "./spec.js";
-import { type ProxmoxVmOptions, vmOptionsSchema } from "./vm-options.js";
-
-export interface Resolved {
-  options: ProxmoxVmOptions;
-  /** By node. Empty for a VM that keeps its root disk. */
-  sources: Record<string, Source>;
-}
-
-/** Collects what is wrong with one spec. */
-interface Inquiry {
-  operation: Operation;
-  vm: DesiredVm;
-  guest: Guest | undefined;
-  nodes: string[];
-  storages: catalog.Storage[];
-  problems: Problem[];
-  excluded: Record<string, string>;
-}
+import { findSources } from "./templates.js";
+import { vmOptionsSchema } from "./vm-options.js";
 
 function checkStorages({ vm, nodes, storages, problems, excluded }: Inquiry): void {
   const named = [
@@ -49,10 +35,15 @@ function checkStorages({ vm, nodes, storages, problems, excluded }: Inquiry): vo
   }
 }
 
-async function checkOptions(
-  { operation, guest, nodes, storages, problems, excluded }: Inquiry,
-  options: ProxmoxVmOptions,
-): Promise<void> {
+async function checkOptions({
+  operation,
+  options,
+  guest,
+  nodes,
+  storages,
+  problems,
+  excluded,
+}: Inquiry): Promise<void> {
   const pool = options.pool ?? (guest ? undefined : operation.settings.pool);
   const pools = pool === undefined ? [] : await catalog.pools(operation);
   if (pool !== undefined && !pools.includes(pool)) {
@@ -82,87 +73,12 @@ async function checkOptions(
   }
 }
 
-/** The templates that `image` names: the one with that VMID, or those of that name, at most one on each node. */
-async function findTemplates({ operation, vm: { image }, problems }: Inquiry): Promise<catalog.Template[]> {
-  const refuse = (message: string): [] => {
-    problems.push({ path: "image", message });
-    return [];
-  };
-  if (image === undefined) return refuse("This is required. Give the name or VMID of a template.");
-  const all = await catalog.listTemplates(operation);
-  const byId = all.filter(({ vmid }) => String(vmid) === image);
-  const listed = byId.length > 0 ? byId : all.filter(({ name }) => name === image);
-  if (listed.length === 0) {
-    return refuse(`No template "${image}" is visible. ${suggest(image, [...new Set(all.map(({ name }) => name))])}`);
-  }
-  const reachable = listed.filter((template) => template.reachable);
-  const templates = (await Promise.all(reachable.map((each) => catalog.readTemplate(operation, each)))).filter(
-    (each) => !!each,
-  );
-  if (templates.length === 0 && reachable.length === listed.length)
-    return refuse(`The template "${image}" has no disk to boot from.`);
-  if (new Set(templates.map(({ node }) => node)).size < templates.length) {
-    return refuse(
-      `Several templates on one node are named "${image}". Give a VMID: ${templates.map(({ vmid }) => vmid).join(", ")}.`,
-    );
-  }
-  return templates;
-}
-
-function templateProblems({ vm, guest }: Inquiry, { root, config, vmid }: catalog.Template): Problem[] {
-  const problems: Problem[] = [];
-  if (vm.rootDiskMiB !== undefined && vm.rootDiskMiB < root.sizeMiB) {
-    problems.push({
-      path: "rootDisk",
-      message: `A disk cannot shrink. The template's is "${formatSize(root.sizeMiB)}".`,
-    });
-  }
-  const disks = drivesOf(config).filter(({ kind }) => kind === "disk");
-  const clash = vm.disks?.findIndex(({ name }) => disks.some(({ serial }) => serial === name)) ?? -1;
-  if (clash >= 0) {
-    problems.push({
-      path: `disks[${clash}].name`,
-      message: `A disk of the template ${vmid} has this as its serial number. Pick another name.`,
-    });
-  }
-  if (!guest) return problems;
-  if (disks.length > 1) {
-    problems.push({
-      path: "image",
-      message: `The template ${vmid} has several disks, and a new image replaces only the root disk. Delete the VM first.`,
-    });
-  }
-  if (vm.firmware === undefined && (config.bios === "ovmf") !== (guest.config.bios === "ovmf")) {
-    problems.push({
-      path: "firmware",
-      message: `The template ${vmid} boots with other firmware than this VM. Declare which to use.`,
-    });
-  }
-  return problems;
-}
-
-async function findSources(inquiry: Inquiry): Promise<Record<string, Source>> {
-  const { vm, guest, nodes, storages, problems, excluded } = inquiry;
-  const templates = await findTemplates(inquiry);
-  const faults = templates.flatMap((template) => templateProblems(inquiry, template));
-  problems.push(...new Map(faults.map((fault) => [fault.path, fault])).values());
-  const wish = { storage: vm.storage ?? ((guest && rootOf(guest)?.storage) || undefined), clone: vm.clone };
-  const sources: Record<string, Source> = {};
-  for (const node of nodes) {
-    const source = bestSource(templates, node, wish, storages);
-    if (typeof source === "string") excluded[node] ??= source;
-    else sources[node] = source;
-  }
-  const hasNoWay = guest ? !sources[guest.node] : templates.length > 0 && Object.keys(sources).length === 0;
-  if (hasNoWay && problems.length === 0) {
-    const node = guest?.node ?? templates[0]?.node ?? "";
-    const path = vm.clone === "linked" ? "clone" : "image";
-    problems.push({
-      path,
-      message: `The image cannot be cloned for ${node}: ${excluded[node] ?? "it does not answer"}.`,
-    });
-  }
-  return sources;
+function rootWarnings(guest: Guest | undefined): string[] {
+  const { root } = notesOf(guest?.mark);
+  if (!guest || root === undefined || isUnbuilt(guest) || rootOf(guest)) return [];
+  return [
+    `${guest.config.name} has no root disk in ${root}, so it may not boot. Attach that disk again, or delete the VM and apply.`,
+  ];
 }
 
 export async function resolve(
@@ -177,14 +93,32 @@ export async function resolve(
 
   const nodes = inventory.hosts.map(({ name }) => name);
   const excluded: Record<string, string> = {};
-  let sources: Record<string, Source> = {};
+  const warnings = rootWarnings(guest);
+  let sources: Resolved["sources"] = {};
+  let holders: Resolved["holders"] = {};
   // While nothing answers, only the spec itself can be judged.
   if (nodes.length > 0) {
-    const inquiry = { operation, vm, guest, nodes, problems, excluded, storages: await catalog.storages(operation) };
+    const inquiry = {
+      operation,
+      vm,
+      options,
+      guest,
+      inventory,
+      nodes,
+      problems,
+      warnings,
+      excluded,
+      storages: await catalog.storages(operation),
+    };
     checkStorages(inquiry);
-    await checkOptions(inquiry, options);
+    await checkOptions(inquiry);
     const hasNewImage = vm.image !== undefined && (have?.mark?.image ?? vm.image) !== vm.image;
     if (!have || (guest && (hasNewImage || lacksRoot(guest)))) sources = await findSources(inquiry);
+    if (problems.length === 0) await checkFit(inquiry, sources);
+    if (vm.failover) checkFailover(inquiry, sources);
+    if (request.lost) await checkLost(inquiry, request.lost);
+    const dropsDisk = have?.disks.some(({ name }) => vm.disks?.every((disk) => disk.name !== name));
+    if (guest && (hasNewImage || dropsDisk)) holders = await holdersOf(operation, guest);
   }
   if (problems.length > 0) return { refused: problems };
 
@@ -193,5 +127,12 @@ export async function resolve(
   }
   const config = guest?.config ?? Object.values(sources)[0]?.template.config ?? {};
   const [cpus, memoryMiB] = [vm.cpus ?? cpusOf(config), vm.memoryMiB ?? memoryMiBOf(config)];
-  return { cpus, memoryMiB, hostDiskMiB: 0, excluded, resolved: { options, sources } };
+  return {
+    cpus,
+    memoryMiB,
+    hostDiskMiB: 0,
+    excluded,
+    warnings: [...new Set(warnings)],
+    resolved: { options, sources, holders, isRoot: operation.settings.isRoot },
+  };
 }

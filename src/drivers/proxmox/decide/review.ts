@@ -2,10 +2,12 @@ import { formatSize } from "../../../base/units.js";
 import type { Intent, Review } from "../../driver.js";
 import type { Operation } from "../operation.js";
 import { storages } from "../read/catalog.js";
-import { type Guest, rootOf } from "../read/guest.js";
+import { type Guest, lacksRoot, rootOf } from "../read/guest.js";
 import { rangeIsFull, vmidRange } from "../read/ids.js";
 import { notesOf } from "../read/notes.js";
-import type { Resolved } from "./resolve.js";
+import type { Resolved } from "./resolved.js";
+import { inheritedAddresses, sharedAddressAdvice } from "./templates.js";
+import { creationWarnings } from "./warnings.js";
 
 type Work = readonly Intent<Guest | undefined, Resolved>[];
 
@@ -15,11 +17,18 @@ async function idShortage(operation: Operation, work: Work): Promise<string | un
   const scratch = Number(
     work.some(({ have, want }) => have && !notesOf(have.mark).scratch && Object.keys(want.resolved.sources).length > 0),
   );
-  if (creates + scratch === 0) return undefined;
+  const templates = new Set(
+    work.flatMap(({ have, want }) => {
+      const source = want.resolved.sources[have?.host ?? want.host ?? ""];
+      return source?.staging ? [`${want.vm.image} ${source.queue}`] : [];
+    }),
+  );
+  const needed = creates + scratch + templates.size;
+  if (needed === 0) return undefined;
   const [range, rows] = await Promise.all([vmidRange(operation), operation.api.resources("vm")]);
   const used = rows.filter(({ vmid }) => vmid && vmid >= range[0] && vmid <= range[1]).length;
   const free = range[1] - range[0] + 1 - used;
-  return free < creates + scratch ? rangeIsFull(range, creates + scratch, free) : undefined;
+  return free < needed ? rangeIsFull(range, needed, free) : undefined;
 }
 
 async function overcommitted(operation: Operation, work: Work): Promise<string[]> {
@@ -50,8 +59,36 @@ async function overcommitted(operation: Operation, work: Work): Promise<string[]
     );
 }
 
-/** Refuses a plan that the VMID range cannot hold, and warns of one that a storage may not. */
+function reviewCreations(work: Work): Review {
+  const review: Review = { refused: [], warnings: [] };
+  const heirs = new Map<string, string>();
+  for (const { have, want } of work) {
+    const template = want.resolved.sources[have?.host ?? want.host ?? ""]?.template;
+    if (!template || (have?.detail && !lacksRoot(have.detail))) continue;
+    review.warnings.push(...creationWarnings(template.config, want));
+    for (const address of have ? [] : inheritedAddresses(template, want.vm)) {
+      const other = heirs.get(address);
+      if (other)
+        review.refused.push({
+          path: "",
+          message: sharedAddressAdvice(template, address, `${other} and ${want.vm.name}`),
+        });
+      else
+        review.warnings.push(
+          `${want.vm.name} takes the static address ${address} from its template's ipconfig. Declare \`networks\` to give it one of its own.`,
+        );
+      heirs.set(address, want.vm.name);
+    }
+  }
+  return review;
+}
+
+/** Refuses a plan that the VMID range cannot hold or that doubles an address, and warns of what new VMs inherit. */
 export async function review(operation: Operation, work: Work): Promise<Review> {
-  const [shortage, warnings] = await Promise.all([idShortage(operation, work), overcommitted(operation, work)]);
-  return { refused: shortage ? [{ path: "", message: shortage }] : [], warnings };
+  const [shortage, lackOfRoom] = await Promise.all([idShortage(operation, work), overcommitted(operation, work)]);
+  const { refused, warnings } = reviewCreations(work);
+  return {
+    refused: [...(shortage ? [{ path: "", message: shortage }] : []), ...refused],
+    warnings: [...lackOfRoom, ...warnings],
+  };
 }

@@ -1,5 +1,5 @@
 import type { Storage, Template } from "../read/catalog.js";
-import { drivesOf } from "../read/config.js";
+import { drivesOf, isBaseVolume } from "../read/config.js";
 
 /** How a template becomes a VM on one node. */
 export interface Source {
@@ -11,6 +11,8 @@ export interface Source {
   direct: boolean;
   /** Clones with the same queue compete for one storage lock. */
   queue: string;
+  /** The template is yet to be made, from an image that is uploaded to this storage. */
+  staging?: string;
 }
 
 export interface CloneWish {
@@ -39,14 +41,24 @@ export function sourceFor(
   if (!on(node, target)) return `it has no storage "${target}"`;
   if (!on(template.node, target)) return `${it} cannot be copied to "${target}", which that node lacks`;
   const allShared = drives.every(({ storage }) => isShared(storage));
-  const canLink = target === home && !WITHOUT_LINKED_CLONES.includes(on(node, home)?.type ?? "");
+  // Proxmox links every volume or none.
+  const volumes = drives.filter(({ kind }) => kind === "disk" || kind === "firmware");
+  const canLink =
+    target === home &&
+    volumes.every(
+      ({ volid, storage }) =>
+        isBaseVolume(volid) && !WITHOUT_LINKED_CLONES.includes(on(template.node, storage)?.type ?? ""),
+    );
+  const canTravel = volumes.every(({ storage }) => isShared(storage));
   if (wish.clone === "linked") {
     if (!canLink) return `a linked clone of ${it} cannot be made on "${target}"`;
-    if (moves && !isShared(home)) return `a linked clone of ${it} cannot leave that node's local storage`;
+    if (moves && !canTravel) return `a linked clone of ${it} cannot leave that node's local storage`;
   }
   // A linked clone on local storage could never migrate, so it is made only on request.
-  const full = wish.clone ? wish.clone === "full" : !(canLink && isShared(home));
-  const storage = target === home ? undefined : target;
+  const full = wish.clone ? wish.clone === "full" : !(canLink && canTravel);
+  const isScattered =
+    full && wish.storage !== undefined && drives.some((drive) => drive.kind !== "cdrom" && drive.storage !== target);
+  const storage = target === home && !isScattered ? undefined : target;
 
   for (const drive of moves ? drives : []) {
     if (drive.kind === "cdrom" && !isShared(drive.storage)) return `${it} holds the local CD image ${drive.volid}`;

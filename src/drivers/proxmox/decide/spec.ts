@@ -81,7 +81,7 @@ export function specProblems(vm: DesiredVm, { config = {}, snippets = {} }: Prox
   }
   const hasLogin = cloudInit.user !== undefined || cloudInit.sshKeys?.length;
   const hasAddressing =
-    cloudInit.dns || cloudInit.searchDomains || networks.some((nic) => nic.pool || nic.address || nic.dns);
+    cloudInit.dns || cloudInit.searchDomains || networks.some((nic) => nic.pool || nic.address || nic.ipv6 || nic.dns);
   refuse(
     snippets.user && hasLogin,
     `${OPTIONS_PATH}.snippets.user`,

@@ -1,7 +1,8 @@
 import { isDriveSlot } from "../read/config.js";
 import { type Guest, namedDisksOf } from "../read/guest.js";
 import { notesOf, type Undo, undoOf } from "../read/notes.js";
-import type { Edits } from "./edits.js";
+import { isSecretKey } from "./applied.js";
+import type { Edits } from "./editor.js";
 
 const LONGEST_UNDO = 700;
 
@@ -11,7 +12,7 @@ export function undoFor(guest: Guest, edits: Edits): string {
   for (const key of Object.keys(edits)) {
     if (key in undo.keys || isDriveSlot(key)) continue;
     const keys = { ...undo.keys, [key]: guest.config[key] ?? null };
-    if (/^(cipassword|args|sshkeys)$/.test(key) || JSON.stringify(keys).length > LONGEST_UNDO) undo.partial = true;
+    if (isSecretKey(key) || JSON.stringify(keys).length > LONGEST_UNDO) undo.partial = true;
     else undo.keys = keys;
   }
   return JSON.stringify(undo);

@@ -43,6 +43,18 @@ export function objectionTo(key: string, value: unknown): string | undefined {
   return RESERVED.find(([pattern]) => pattern.test(key))?.[1];
 }
 
+const ROOT_ONLY =
+  /^(affinity|hugepages|keephugepages|arch|hookscript|args|ivshmem|vmgenid|spice_enhancements|amd-sev|intel-tdx|parallel\d+)$/;
+
+/** Why nobody but `root@pam`, and not even that user's tokens, may set a key to this value. */
+export function needsRoot(key: string, value: string | null): string | undefined {
+  const isHostDevice =
+    /^(hostpci|usb|serial)\d+$/.test(key) && value !== null && !/mapping=|spice|^socket$/i.test(value);
+  if (!isHostDevice && !ROOT_ONLY.test(key)) return undefined;
+  const remedy = isHostDevice ? "Use a resource mapping" : "Set it on the template or by hand";
+  return `Proxmox lets only root@pam, logged in with a password, set "${key}" so. ${remedy}.`;
+}
+
 const snippet = z.optional(
   z.string().check(z.regex(/^[a-z][\w.-]*:snippets\/[^,/\s]+$/i, { error: 'Expected "storage:snippets/file".' })),
 );

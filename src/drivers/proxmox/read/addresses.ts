@@ -1,21 +1,25 @@
 import ipaddr from "ipaddr.js";
 import { isDroverError } from "../../../base/errors.js";
-import type { Operation } from "../operation.js";
-import { parseProperties } from "./config.js";
+import { inQueue, type Operation } from "../operation.js";
+import { hasAgent } from "./config.js";
 import type { FoundGuest } from "./guest.js";
+
+/** A silent agent holds one of its node's three API workers for 3 s, so one worker is left for other clients. */
+const AGENTS_PER_NODE = 2;
 
 const isUsable = (address: string): boolean =>
   ipaddr.isValid(address) && !["loopback", "linkLocal", "unspecified"].includes(ipaddr.parse(address).range());
 
 /** Asks the guest agent for the addresses that the configuration does not fix, and matches them by MAC. */
-export async function withAgentAddresses({ api, context }: Operation, found: FoundGuest): Promise<FoundGuest> {
+export async function withAgentAddresses(operation: Operation, found: FoundGuest): Promise<FoundGuest> {
+  const { api, context } = operation;
   const guest = found.detail;
   if (guest?.state !== "running" || found.nics.every(({ addresses }) => addresses.length > 0)) return found;
-  if (!/^(1|on|yes|true)$/.test(parseProperties(guest.config.agent, "enabled").enabled ?? "")) {
+  if (!hasAgent(guest.config)) {
     return { ...found, addressHint: "the guest agent is switched off in the VM's options" };
   }
   try {
-    const { result } = await api.interfaces(guest);
+    const { result } = await inQueue(operation, `agents/${guest.node}`, AGENTS_PER_NODE, () => api.interfaces(guest));
     const leased = (mac: string): string[] =>
       result
         .filter((device) => device["hardware-address"]?.toLowerCase() === mac)

@@ -22,11 +22,13 @@ export interface ListedTemplate extends Address {
 }
 
 export interface Template extends ListedTemplate {
+  /** Its description. */
+  text: string;
   config: Config;
   root: Drive;
 }
 
-const once = <T>({ context, settings }: Operation, key: string, read: () => Promise<T>): Promise<T> =>
+export const once = <T>({ context, settings }: Operation, key: string, read: () => Promise<T>): Promise<T> =>
   context.once(`proxmox/${settings.name}/${key}`, read);
 
 function toStorage({ storage, node, plugintype, shared, content, maxdisk, disk }: Resource): Storage[] {
@@ -42,29 +44,32 @@ export const pools = (operation: Operation): Promise<string[]> =>
   once(operation, "pools", async () => (await operation.api.pools()).map(({ poolid }) => poolid));
 
 export const snippets = (operation: Operation, { id, node }: Storage): Promise<string[]> =>
-  once(operation, `snippets/${id}`, async () => (await operation.api.snippets(node, id)).map(({ volid }) => volid));
+  once(operation, `snippets/${id}`, async () =>
+    (await operation.api.content(node, id, { content: "snippets" })).map(({ volid }) => volid),
+  );
 
 /** Asks each node, because the cluster's listing shows a new or renamed template late. */
-export function listTemplates(operation: Operation): Promise<ListedTemplate[]> {
-  return once(operation, "templates", () =>
-    withView(operation, async (view) => {
-      const lists = [...view.nodes.keys()].map(async (node) => {
-        const live = await view.ask(node, () => operation.api.guestsOn(node, false));
-        const guests = live ?? (await view.listing()).filter((row) => row.node === node && row.type === "qemu");
-        return guests.flatMap(({ vmid, name, template }) =>
-          template && vmid ? [{ node, vmid, name: name ?? "", reachable: live !== undefined }] : [],
-        );
-      });
-      return (await Promise.all(lists)).flat().sort((a, b) => a.vmid - b.vmid);
-    }),
-  );
+export function fetchTemplates(operation: Operation): Promise<ListedTemplate[]> {
+  return withView(operation, async (view) => {
+    const lists = [...view.nodes.keys()].map(async (node) => {
+      const live = await view.ask(node, () => operation.api.guestsOn(node, false));
+      const guests = live ?? (await view.listing()).filter((row) => row.node === node && row.type === "qemu");
+      return guests.flatMap(({ vmid, name, template }) =>
+        template && vmid ? [{ node, vmid, name: name ?? "", reachable: live !== undefined }] : [],
+      );
+    });
+    return (await Promise.all(lists)).flat().sort((a, b) => a.vmid - b.vmid);
+  });
 }
+
+export const listTemplates = (operation: Operation): Promise<ListedTemplate[]> =>
+  once(operation, "templates", () => fetchTemplates(operation));
 
 /** `undefined` if it has no disk to boot from, or is only the holder of a deleted VM's kept disks. */
 export function readTemplate(operation: Operation, listed: ListedTemplate): Promise<Template | undefined> {
-  return once(operation, `template/${listed.vmid}`, async () => {
+  return once(operation, `template/${listed.vmid}/${listed.name}`, async () => {
     const guest = await fetchGuest(operation, listed);
     const root = bootDiskOf(guest.config);
-    return root && !isUnbuilt(guest) ? { ...listed, config: guest.config, root } : undefined;
+    return root && !isUnbuilt(guest) ? { ...listed, text: guest.text, config: guest.config, root } : undefined;
   });
 }

@@ -1,3 +1,5 @@
+import { isIP } from "node:net";
+
 /** A VM's configuration keys, each as text. */
 export type Config = Record<string, string>;
 
@@ -37,6 +39,14 @@ const MIB_PER_UNIT: Record<string, number> = { K: 2 ** -10, M: 1, G: 2 ** 10, T:
 export const isDriveSlot = (key: string): boolean => DRIVE_SLOT.test(key);
 export const isCloudInitVolume = (volid: string): boolean => /[:/](vm-\d+-)?cloudinit(\.\w+)?$/.test(volid);
 export const storageOf = (volid: string): string => /^([a-z][\w.-]*):/i.exec(volid)?.[1] ?? "";
+
+export const isBaseVolume = (volid: string): boolean => /[:/]base-[^/]*$/.test(volid);
+
+/** The VMID that a volume is named for. A host's device has none. */
+export const ownerOf = (volid: string): number | undefined =>
+  storageOf(volid)
+    ? Number((/[:/](\d+)\/[^/]*$/.exec(volid) ?? /[:/](?:vm|base)-(\d+)-[^/]*$/.exec(volid))?.[1])
+    : undefined;
 
 export function readDrive(slot: string, text: string): Drive {
   const { file, volume, size = "0", media, serial } = parseProperties(text, "file");
@@ -106,8 +116,19 @@ export function nicsOf(config: Config): Nic[] {
 
 export const ipConfigKey = (nicSlot: string): string => nicSlot.replace("net", "ipconfig");
 
-export const cpusOf = ({ vcpus, sockets = "1", cores = "1" }: Config): number =>
-  Number(vcpus) || Number(sockets) * Number(cores);
+/** The bare static addresses of an `ipconfigN`. */
+export function staticAddressesOf(ipConfig: string | undefined): string[] {
+  const { ip = "", ip6 = "" } = parseProperties(ipConfig);
+  return [ip, ip6].map((cidr) => cidr.replace(/\/.*/, "")).filter((address) => isIP(address));
+}
+
+export const hasAgent = ({ agent }: Config): boolean =>
+  /^(1|on|yes|true)$/.test(parseProperties(agent, "enabled").enabled ?? "");
+
+/** The vCPUs that the VM has room for, plugged in or not. */
+export const threadsOf = ({ sockets = "1", cores = "1" }: Config): number => Number(sockets) * Number(cores);
+
+export const cpusOf = (config: Config): number => Number(config.vcpus) || threadsOf(config);
 
 export const memoryMiBOf = ({ memory }: Config): number => Number(parseProperties(memory, "current").current ?? 512);
 

@@ -10,7 +10,12 @@ export interface Description {
   unreadableMark?: UnreadableMark;
 }
 
-export const LONGEST_DESCRIPTION = 8192;
+const LONGEST_DESCRIPTION = 8192;
+/** Room for what a change under way adds to the mark. */
+const NOTES_ALLOWANCE = 1500;
+
+/** How long a mark may be beside this text. */
+export const roomForMark = (text: string): number => LONGEST_DESCRIPTION - NOTES_ALLOWANCE - text.length;
 
 // The web interface shows the description as Markdown, which hides a comment. An encoded mark has no ">" in it.
 export const MARK_OPENING = "<!-- drover:";

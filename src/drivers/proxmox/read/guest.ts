@@ -1,4 +1,3 @@
-import { isIP } from "node:net";
 import type { VmState } from "../../../model/vm.js";
 import type { Found, FoundNic, Phase } from "../../observed.js";
 import type { PendingRows, Resource, Status } from "../api/answers.js";
@@ -14,11 +13,11 @@ import {
   memoryMiBOf,
   type Nic,
   nicsOf,
-  parseProperties,
   splitList,
+  staticAddressesOf,
 } from "./config.js";
 import { type Description, readDescription } from "./description.js";
-import { notesOf, type Stage, undoOf } from "./notes.js";
+import { notesOf, readValues, type Stage, undoOf } from "./notes.js";
 
 /** A QEMU guest as its own node showed it. */
 export interface Guest extends Address, Description {
@@ -30,6 +29,8 @@ export interface Guest extends Address, Description {
   state: VmState;
   /** Set for a member of HA. */
   haState: string | undefined;
+  /** The machine type that it runs with. */
+  machine: string | undefined;
 }
 
 /** Containers and guests that could not be read have no detail. */
@@ -58,12 +59,38 @@ export function readGuest({ node, vmid }: Address, rows: PendingRows, status: St
     digest,
     state: stateOf(status),
     haState,
+    machine: status["running-machine"] ?? undefined,
     ...readDescription(description),
   };
   // The root disk is swapped one write before the mark says so.
   const { next, incoming } = notesOf(guest.mark);
   if (guest.mark && next && incoming && rootOf(guest)?.volid === next) guest.mark.image = incoming;
+  const earlierImage = imageAfterRollback(guest);
+  if (guest.mark && earlierImage) guest.mark.image = earlierImage;
   return guest;
+}
+
+/** Whether the VM has gone back to a snapshot or a backup since Drover last changed it. */
+export function isRolledBack({ config, mark }: Guest): boolean {
+  const { vmgenid } = notesOf(mark);
+  return vmgenid !== undefined && vmgenid !== config.vmgenid;
+}
+
+/** A rollback can bring back an earlier root disk, and keeps the mark that names the later image. */
+function imageAfterRollback(guest: Guest): string | undefined {
+  const { origins, stage } = notesOf(guest.mark);
+  if (origins === undefined || stage !== undefined) return undefined;
+  const images = readValues(origins);
+  // A name alone proves nothing, since a migration may give a freed name to another volume.
+  const hasDetachedRoot = drivesOf(guest.config).some(({ kind, volid }) => kind === "unused" && volid in images);
+  return ((hasDetachedRoot || isRolledBack(guest)) && images[rootOf(guest)?.volid ?? ""]) || undefined;
+}
+
+/** The note of the root volumes' images, without those that are gone. */
+export function remainingOrigins({ config, mark }: Guest): string | undefined {
+  const present = drivesOf(config).map(({ volid }) => volid);
+  const origins = Object.entries(readValues(notesOf(mark).origins)).filter(([volid]) => present.includes(volid));
+  return origins.length > 1 ? JSON.stringify(Object.fromEntries(origins)) : undefined;
 }
 
 export function rootOf({ config, mark }: Guest): Drive | undefined {
@@ -102,9 +129,13 @@ export const lacksRoot = (guest: Guest): boolean => isUnbuilt(guest) && !rootOf(
 export const isStub = ({ config, mark, unreadableMark }: Guest): boolean =>
   !mark && !unreadableMark && /^(clone|create|destroyed)$/.test(config.lock ?? "");
 
+/** It is stopped with its memory on disk. That lock is no task's, and lasts until the next start. */
+export const isHibernated = ({ config, state }: Guest): boolean => config.lock === "suspended" && state === "stopped";
+
 /** Why writes must wait, if they must. */
-export function busyWith({ config, haState }: Guest): string | undefined {
-  if (config.lock) return `it is locked (${config.lock})`;
+export function busyWith(guest: Guest): string | undefined {
+  const { config, haState } = guest;
+  if (config.lock && !isHibernated(guest)) return `it is locked (${config.lock})`;
   return /^(migrate|relocate|fence|recovery)$/.test(haState ?? "")
     ? `the HA manager is moving it (${haState})`
     : undefined;
@@ -124,6 +155,7 @@ function phaseOf(guest: Guest): { phase: Phase; reason?: string } {
   const reason = busyWith(guest);
   if (reason) return { phase: "busy", reason };
   if (notes.stage === "retained") return { phase: "retained" };
+  if (notes.restore) return { phase: "partial", reason: "the restore of a snapshot is unfinished" };
   if (notes.stage) return { phase: "partial", reason: UNFINISHED[notes.stage] };
   return { phase: undoOf(notes) ? "unconfirmed" : "settled" };
 }
@@ -131,8 +163,7 @@ function phaseOf(guest: Guest): { phase: Phase; reason?: string } {
 function foundNics(guest: Guest): FoundNic[] {
   const isSeeded = hasCloudInitDrive(guest.config);
   return orderedNicsOf(guest).map(({ slot, bridge, mac, vlan, mtu }) => {
-    const { ip = "", ip6 = "" } = parseProperties(isSeeded ? guest.config[ipConfigKey(slot)] : undefined);
-    const addresses = [ip, ip6].map((cidr) => cidr.replace(/\/.*/, "")).filter((address) => isIP(address));
+    const addresses = isSeeded ? staticAddressesOf(guest.config[ipConfigKey(slot)]) : [];
     return { network: bridge, mac, addresses, ...(vlan && { vlan }), ...(mtu && { mtu }) };
   });
 }

@@ -29,12 +29,49 @@ export interface Notes {
   discard?: string | undefined;
   /** An {@link Undo} as JSON. While it is there, the last change is unconfirmed. */
   undo?: string | undefined;
+  /** {@link Values}: the `ipconfigN` keys as they were before an unfinished change. */
+  addressing?: string | undefined;
+  /** {@link Values}: the raw and cloud-init keys that Drover has set, with what they were before. */
+  applied?: string | undefined;
+  /** {@link Values}: the image of each root volume, while the VM has more than one. */
+  origins?: string | undefined;
+  /** {@link Values}: the keys to write again after the rollback that is under way. */
+  restore?: string | undefined;
+  /** The VM's generation id at the last change. Proxmox renews it in a rollback, and in a restore from a backup. */
+  vmgenid?: string | undefined;
+  /** The VM's HA resource holds a copy of the mark. Drover has `added` that resource, or `found` it. */
+  ha?: string | undefined;
 }
+
+/** Text by key, with `null` for a key that is not set. A note holds it as JSON. */
+export type Values = Record<string, string | null>;
+
+const isSound = (values: object): boolean =>
+  Object.values(values).every((value) => value === null || typeof value === "string");
+
+/** Empty if there is no such note, or someone has damaged it. */
+export function readValues(note = "{}"): Values {
+  try {
+    const values = JSON.parse(note) as Values;
+    return isSound(values) ? { ...values } : {};
+  } catch {
+    return {};
+  }
+}
+
+/** The notes that outlast a change. */
+export const lasting = ({ root, applied, origins, vmgenid, ha }: Notes): Notes => ({
+  root,
+  applied,
+  origins,
+  vmgenid,
+  ha,
+});
 
 /** The way back from a change. */
 export interface Undo {
   /** Earlier values, with `null` for a key that was not set. */
-  keys: Record<string, string | null>;
+  keys: Values;
   running: boolean;
   /** Some value was too long or too secret to note. */
   partial?: boolean;
@@ -55,8 +92,7 @@ export function undoOf({ undo }: Notes): Undo | undefined {
   if (undo === undefined) return undefined;
   try {
     const { keys, running, partial } = JSON.parse(undo) as Undo;
-    const isSound = Object.values(keys).every((value) => value === null || typeof value === "string");
-    return isSound ? { keys, running, partial } : undefined;
+    return isSound(keys) ? { keys, running, partial } : undefined;
   } catch {
     return undefined;
   }

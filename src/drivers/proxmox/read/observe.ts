@@ -47,7 +47,7 @@ async function readAll(operation: Operation, view: View, rows: Resource[]): Prom
     try {
       const config = await view.ask(node, () => api.pending({ node, vmid }));
       if (!config) return unanswered(row);
-      const ha = { managed: hastate ? 1 : 0, state: hastate };
+      const ha = { managed: hastate && hastate !== "ignored" ? 1 : 0, state: hastate };
       if (status) return toFound(readGuest({ node, vmid }, config, { ...status, ha }));
     } catch (error) {
       if (!isElsewhere(error)) throw error;

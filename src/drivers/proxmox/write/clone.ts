@@ -1,9 +1,7 @@
-import pLimit from "p-limit";
-import { DroverError, isDroverError, throwIfAborted } from "../../../base/errors.js";
-import { untilAborted } from "../../../base/wait.js";
+import { DroverError, isDroverError } from "../../../base/errors.js";
 import { says } from "../api/errors.js";
 import type { Source } from "../decide/source.js";
-import { despiteContention, follow, type Operation, poll } from "../operation.js";
+import { despiteContention, follow, inQueue, type Operation, poll } from "../operation.js";
 import type { FoundGuest, Guest } from "../read/guest.js";
 import { locate } from "../read/view.js";
 
@@ -68,28 +66,12 @@ async function sendClone(operation: Operation, { source, vmid, node, name, descr
   );
 }
 
-function inQueue<T>({ memory, settings, context }: Operation, queue: string, work: () => Promise<T>): Promise<T> {
-  const limit = memory.cloneQueues.get(queue) ?? pLimit(settings.clonesPerStorage);
-  memory.cloneQueues.set(queue, limit);
-  return new Promise((resolve, reject) => {
-    // Once the work has begun it ends by the same signal, and its own error says whether a write was sent.
-    const turn = new Promise<void>((begin) => {
-      limit(async () => {
-        begin();
-        throwIfAborted(context.signal);
-        return work();
-      }).then(resolve, reject);
-    });
-    untilAborted(turn, context.signal).catch(reject);
-  });
-}
-
 /**
  * Clones a template to a VMID. The clone is the only atomic claim that Proxmox has, and it is made inside the task,
  * so the VM's description, never the answer, says who won. Throws `id-taken` if a stranger did.
  */
 export function cloneTo(operation: Operation, claim: Claim): Promise<FoundGuest> {
-  return inQueue(operation, claim.source.queue, () =>
+  return inQueue(operation, `clone/${claim.source.queue}`, operation.settings.clonesPerStorage, () =>
     despiteContention(operation, async () => {
       const earlier = (await operation.api.isFree(claim.vmid)) ? undefined : await holderOf(operation, claim);
       if (earlier) return earlier;

@@ -1,43 +1,64 @@
 import { DroverError, ValidationError } from "../../../base/errors.js";
 import { sameJson } from "../../../base/json.js";
+import { formatSize } from "../../../base/units.js";
 import { isDisruptive } from "../../../model/change.js";
 import type { Mark } from "../../../model/mark.js";
-import type { Diff, Wanted } from "../../driver.js";
+import { isDearer } from "../../cost.js";
+import type { Diff } from "../../driver.js";
 import { says, tolerate } from "../api/errors.js";
+import { appliedAtRest, appliedWith } from "../decide/applied.js";
 import { diff, differencesOf, hasPendingDevice } from "../decide/diff.js";
 import { newDisks, unwantedDisks } from "../decide/disks.js";
-import { EDITABLE, type Edits, editsFor } from "../decide/edits.js";
-import type { Resolved } from "../decide/resolve.js";
+import type { Edits, Want } from "../decide/editor.js";
+import { EDITABLE, editsFor } from "../decide/edits.js";
+import { madeSource } from "../decide/image-source.js";
+import { addressingBefore } from "../decide/nics.js";
 import type { Source } from "../decide/source.js";
 import { abandonedKeys, undoFor } from "../decide/undo.js";
 import type { Operation } from "../operation.js";
 import { printDescription } from "../read/description.js";
-import { type FoundGuest, isUnbuilt, lacksRoot, namedDisksOf, rootOf, toFound } from "../read/guest.js";
-import { type Notes, withNotes } from "../read/notes.js";
+import {
+  type FoundGuest,
+  isHibernated,
+  isUnbuilt,
+  lacksRoot,
+  namedDisksOf,
+  remainingOrigins,
+  rootOf,
+  toFound,
+} from "../read/guest.js";
+import { lasting, type Notes, readValues, withNotes } from "../read/notes.js";
 import { readVmid } from "../read/observe.js";
 import { cloneTo } from "./clone.js";
-import { freeDetached, grow, swapRoot } from "./disks.js";
+import { assertRemovable, freeDetached, grow, heldBySnapshot, swapRoot } from "./disks.js";
+import { syncHa } from "./ha.js";
 import { transfer } from "./migrate.js";
 import { OwnedVm } from "./owned-vm.js";
-import { setPower, stop } from "./power.js";
+import { setPower, start, stop } from "./power.js";
 import { clearIncoming, dropScratch, stageRoot } from "./scratch.js";
 import { finishRevert } from "./settle.js";
-
-type Want = Wanted<Resolved>;
 
 const poolOf = ({ settings }: Operation, { resolved }: Want): string | undefined =>
   resolved.options.pool ?? settings.pool;
 
-function sourceOn(node: string | null, { vm, resolved, excluded }: Want): Source {
-  const source = resolved.sources[node ?? ""];
+async function sourceOn(operation: Operation, node: string | null, want: Want): Promise<Source> {
+  const { vm, resolved, excluded } = want;
+  const planned = resolved.sources[node ?? ""];
+  const source = planned?.staging ? await madeSource(operation, want, planned) : planned;
+  // The plan could not know the size of an image that was still to be downloaded.
+  const imageMiB = source?.template.root.sizeMiB ?? 0;
+  if (imageMiB > (vm.rootDiskMiB ?? imageMiB)) {
+    const message = `A disk cannot shrink. The image's is "${formatSize(imageMiB)}".`;
+    throw new ValidationError(`The VM ${vm.name}`, [{ path: "rootDisk", message }], "unsupported");
+  }
   if (source) return source;
   const reason = excluded?.[node ?? ""] ?? "the VM has changed since the plan";
   throw new DroverError("plan-changed", `The image of ${vm.name} cannot be cloned for ${node}: ${reason}. Plan again.`);
 }
 
-function create(operation: Operation, want: Want): Promise<FoundGuest> {
+async function create(operation: Operation, want: Want): Promise<FoundGuest> {
   const { vm, host, mark } = want;
-  const source = sourceOn(host, want);
+  const source = await sourceOn(operation, host, want);
   const vmid = readVmid(want.id);
   if (vmid === undefined || host === null)
     throw new DroverError("invalid-input", `${vm.name} needs a VMID and a node.`);
@@ -60,8 +81,7 @@ function planFor(have: FoundGuest, want: Want): Diff {
 /** What the VM needs now, which may not cost more than what the caller was told. */
 function replan(vm: OwnedVm, want: Want, agreed: Diff | undefined): Diff {
   const plan = planFor(toFound(vm.guest), want);
-  const restartsUnasked = isDisruptive(plan.downtime) && !(agreed && isDisruptive(agreed.downtime));
-  if (!restartsUnasked && plan.loses.every((loss) => agreed?.loses.includes(loss))) return plan;
+  if (!isDearer(plan, agreed)) return plan;
   const message = `${vm.label} has changed since it was read, and now needs a restart or a loss that was not planned. Plan again.`;
   throw new DroverError("plan-changed", message);
 }
@@ -83,6 +103,8 @@ function interimMark(vm: OwnedVm, want: Want, plan: Diff, edits: Edits): Mark {
       stage: isUnbuilt(guest) ? "create" : restarts ? "restart" : "update",
       root: notes.root ?? rootOf(guest)?.slot,
       undo: canRevert ? undoFor(guest, edits) : undefined,
+      addressing: addressingBefore(guest, edits),
+      applied: appliedWith(guest, want, edits),
     },
   );
 }
@@ -92,6 +114,7 @@ async function writePlugging(vm: OwnedVm, restarts: boolean, write: Parameters<O
   try {
     await vm.write(write);
   } catch (error) {
+    if (says(error, "inSnapshot")) throw heldBySnapshot(vm, error);
     if (!says(error, "hotplugFailed")) throw error;
     await vm.refresh();
   }
@@ -106,14 +129,17 @@ async function writePlugging(vm: OwnedVm, restarts: boolean, write: Parameters<O
 async function change(vm: OwnedVm, want: Want, plan: Diff, edits: Edits): Promise<void> {
   const { image = "", disks = [], rootDiskMiB } = want.vm;
   const restarts = isDisruptive(plan.downtime);
-  const source = plan.replaces || lacksRoot(vm.guest) ? sourceOn(vm.guest.node, want) : undefined;
+  const source = plan.replaces || lacksRoot(vm.guest) ? await sourceOn(vm.operation, vm.guest.node, want) : undefined;
   const mark = interimMark(vm, want, plan, edits);
+  // While the holder of kept disks is flagged as a template, Proxmox makes each new volume a read-only base image.
+  if (isUnbuilt(vm.guest) && vm.guest.config.template) await vm.write({ edits: { template: null }, mark });
   const withdrawn = abandonedKeys(vm.guest, { ...edits, ...unwantedDisks(vm.guest, want) });
   if (Object.keys(edits).length + withdrawn.length > 0 || !sameJson(mark, vm.guest.mark)) {
     await writePlugging(vm, restarts, { edits, mark, withdrawn });
   }
 
   if (source) await stageRoot(vm, image, source, poolOf(vm.operation, want));
+  if (restarts) await assertRemovable(vm, unwantedDisks(vm.guest, want));
   if (restarts) await stop(vm);
   if (source) await swapRoot(vm, source.template.config[source.template.root.slot]);
   await clearIncoming(vm);
@@ -130,11 +156,29 @@ async function change(vm: OwnedVm, want: Want, plan: Diff, edits: Edits): Promis
   }
 }
 
-const ONE_WRITE = new Set(["name", "tags", "description", "autostart", "state"]);
+const ONE_WRITE = new Set(["name", "tags", "description", "autostart", "state", "other"]);
+
+/** Asking needs Pool.Allocate even where the VM is a member already. */
+async function joinPool({ api }: Operation, pool: string, vmid: number): Promise<void> {
+  if ((await api.resources("vm")).some((row) => row.vmid === vmid && row.pool === pool)) return;
+  await api.joinPool(pool, vmid).catch(tolerate("alreadyInPool"));
+}
+
+/** Gives a VM back the name, interfaces and disks that it had before a rollback whose runner was killed. */
+async function finishRestore(vm: OwnedVm): Promise<void> {
+  const edits = Object.entries(readValues(vm.notes.restore)).filter(
+    ([key, value]) => value !== (vm.guest.config[key] ?? null),
+  );
+  await vm.write({ edits: Object.fromEntries(edits), mark: vm.noted({ restore: undefined }) });
+}
 
 async function bringInLine(vm: OwnedVm, want: Want, agreed: Diff | undefined): Promise<void> {
-  const { api } = vm.operation;
   replan(vm, want, agreed);
+  if (isHibernated(vm.guest)) {
+    if (want.vm.state === "stopped") return;
+    await start(vm);
+  }
+  if (vm.notes.restore) await finishRestore(vm);
   if (vm.notes.stage === "revert") await finishRevert(vm);
   const [from, to] = vm.notes.route?.split(">") ?? [];
   if (to && vm.guest.node === from) await transfer(vm, to);
@@ -145,22 +189,33 @@ async function bringInLine(vm: OwnedVm, want: Want, agreed: Diff | undefined): P
   // An unfinished change may have written values that no digest knows of, and that the spec has since taken back.
   const rewritesAll = vm.notes.stage !== undefined && (guest.state === "stopped" || isDisruptive(plan.downtime));
   const edits = editsFor(guest, want, rewritesAll ? EDITABLE : kinds);
-  // A clone inherits its template's protection, and the holder of kept disks is flagged as a template.
-  for (const flag of isUnbuilt(guest) ? ["protection", "template"] : []) {
-    if (guest.config[flag] && want.resolved.options.config?.[flag] === undefined) edits[flag] = null;
-  }
+  // A clone inherits its template's protection.
+  if (isUnbuilt(guest) && guest.config.protection && want.resolved.options.config?.protection === undefined)
+    edits.protection = null;
   const isSimple = vm.notes.undo === undefined && !isUnbuilt(guest) && kinds.every((kind) => ONE_WRITE.has(kind));
   if (!isSimple) await change(vm, want, plan, edits);
   const { pool } = want.resolved.options;
   if (pool !== undefined && (kinds.includes("driverOptions") || !guest.mark)) {
-    await api.joinPool(pool, guest.vmid).catch(tolerate("alreadyInPool"));
+    await joinPool(vm.operation, pool, guest.vmid);
   }
 
   const { undo, previous, root = rootOf(vm.guest)?.slot } = vm.notes;
-  const mark = withNotes({ ...want.mark, id: String(guest.vmid) }, { root, undo, previous });
+  const mark = withNotes(
+    { ...want.mark, id: String(guest.vmid) },
+    {
+      ...lasting(vm.notes),
+      root,
+      undo,
+      previous,
+      applied: appliedAtRest(vm.guest, want),
+      origins: remainingOrigins(vm.guest),
+      vmgenid: vm.guest.config.vmgenid,
+    },
+  );
   const isWritten = sameJson(mark, vm.guest.mark) && kinds.every((kind) => kind === "state");
   if (!isWritten) await vm.write({ edits: isSimple ? edits : {}, mark, text: want.vm.description });
   await setPower(vm, want.vm.state);
+  await syncHa(vm);
 }
 
 export async function converge(operation: Operation, have: FoundGuest | undefined, want: Want): Promise<FoundGuest> {

@@ -1,41 +1,10 @@
 import { DroverError, isDroverError } from "../../../base/errors.js";
-import type { Mobility, Move } from "../../driver.js";
-import { follow, type Operation, poll, timedOut } from "../operation.js";
-import { isCloudInitVolume } from "../read/config.js";
-import { busyWith, type Guest } from "../read/guest.js";
+import type { Move } from "../../driver.js";
+import { assessMove } from "../decide/mobility.js";
+import { follow, poll, timedOut } from "../operation.js";
+import { busyWith } from "../read/guest.js";
 import type { OwnedVm } from "./owned-vm.js";
 import { start, stop } from "./power.js";
-
-function describeObstacle([kind, what]: [string, unknown]): string {
-  const items = Array.isArray(what) ? what.map((item) => (typeof item === "string" ? item : JSON.stringify(item))) : [];
-  return `${kind.replace(/[_-]/g, " ")}: ${items.join(", ")}`;
-}
-
-export async function assessMove({ api }: Operation, guest: Guest): Promise<Mobility> {
-  // Proxmox answers no question about a locked VM. A move waits for the one under way, and then asks again.
-  if (guest.config.lock === "migrate" || guest.haState === "migrate") return { how: "live" };
-  const busy = busyWith(guest);
-  if (busy) return { how: "never", reason: busy };
-  const answer = await api.preconditions(guest);
-  const mapped = answer["mapped-resources"] ?? [];
-  const devices = answer.local_resources?.filter((device) => !mapped.includes(device)) ?? [];
-  const disks = answer.local_disks?.filter(({ volid }) => !isCloudInitVolume(volid)) ?? [];
-  if (devices.length > 0) return { how: "never", reason: `it uses devices of its host: ${devices.join(", ")}` };
-  for (const { volid, cdrom } of disks) {
-    if (cdrom) return { how: "never", reason: `it holds the local CD image ${volid}` };
-    if (volid.startsWith("/")) return { how: "never", reason: `it uses the host's disk ${volid}` };
-    if (/base-\d+-[^/]*\//.test(volid)) return { how: "never", reason: `${volid} is a linked clone on local storage` };
-  }
-  const excluded: Record<string, string> = {};
-  for (const [node, obstacles] of Object.entries(answer.not_allowed_nodes ?? {})) {
-    const reason = Object.entries(obstacles).map(describeObstacle).join("; ");
-    if (reason) excluded[node] = reason;
-  }
-  if (mapped.length > 0 && guest.state !== "stopped") {
-    return { how: "cold", reason: `it uses mapped devices: ${mapped.join(", ")}`, excluded };
-  }
-  return { how: "live", ...(disks.length > 0 && { reason: "its local disks are copied" }), excluded };
-}
 
 /** Waits until the VM is on `to` and unlocked. The time limit pauses while the HA manager is migrating it. */
 async function arrive(vm: OwnedVm, to: string): Promise<void> {

@@ -1,7 +1,8 @@
-import { DroverError } from "../../../base/errors.js";
+import { DroverError, isDroverError } from "../../../base/errors.js";
 import type { Mark } from "../../../model/mark.js";
 import { assertOwned } from "../../ownership.js";
-import type { Edits } from "../decide/edits.js";
+import { says } from "../api/errors.js";
+import type { Edits } from "../decide/editor.js";
 import { despiteContention, follow, type Operation, poll, timedOut } from "../operation.js";
 import { isDriveSlot } from "../read/config.js";
 import { printDescription } from "../read/description.js";
@@ -104,11 +105,36 @@ export class OwnedVm {
     const removed = Object.keys(all).filter((key) => all[key] === null);
     for (const [key, value] of Object.entries(all)) if (value !== null) params[key] = value;
     if (removed.length > 0) Object.assign(params, { delete: removed.join(",") }, destroys && { force: "1" });
-    if (withdrawn.length > 0) params.revert = withdrawn.join(",");
+    // A description that an earlier write left pending would replace the mark.
+    const reverted =
+      "description" in this.guest.pending && mark === undefined ? [...withdrawn, "description"] : withdrawn;
+    if (reverted.length > 0) params.revert = reverted.join(",");
     if (mark !== undefined) this.lastSent = identityOf(mark);
-    // Work on volumes can outlast a request, so it runs as a task.
-    if (Object.keys(all).some(isDriveSlot)) await follow(this.operation, await api.postConfig(this.guest, params));
-    else await api.putConfig(this.guest, params);
+    try {
+      // Work on volumes can outlast a request, so it runs as a task.
+      if (Object.keys(all).some(isDriveSlot)) await follow(this.operation, await api.postConfig(this.guest, params));
+      else await api.putConfig(this.guest, params);
+    } catch (error) {
+      const failedHalfway =
+        isDroverError(error, "platform") && (says(error, "inSnapshot") || !says(error, "hotplugFailed"));
+      if (failedHalfway) await this.withdraw(all).catch(() => undefined);
+      throw error;
+    }
+    await this.refresh();
+  }
+
+  /**
+   * A write that fails halfway leaves its keys pending, and the next start or write would carry them out. A volume
+   * that it has allocated stays pending, for the next attempt to use.
+   */
+  private async withdraw(edits: Edits): Promise<void> {
+    const before = this.guest.pending;
+    const { pending, digest } = await this.refresh();
+    const stuck = Object.keys(edits).filter(
+      (key) => key in pending && !(key in before && edits[key] !== null) && !(isDriveSlot(key) && pending[key]),
+    );
+    if (stuck.length === 0) return;
+    await this.operation.api.putConfig(this.guest, { digest, revert: stuck.join(",") });
     await this.refresh();
   }
 

@@ -1,25 +1,22 @@
 import { DroverError } from "../../../base/errors.js";
+import { leavesHolder, removalObstacle, strippedDrives } from "../decide/holdings.js";
 import type { Operation } from "../operation.js";
-import { drivesOf, ipConfigKey, nicsOf } from "../read/config.js";
-import { type FoundGuest, isUnbuilt, namedDisksOf, rootOf } from "../read/guest.js";
-import { INCOMING_SLOT, withNotes } from "../read/notes.js";
+import { ipConfigKey, nicsOf } from "../read/config.js";
+import { type FoundGuest, isHibernated, rootOf } from "../read/guest.js";
+import { lasting, withNotes } from "../read/notes.js";
+import { snapshotNames } from "../read/snapshots.js";
 import { destroy } from "./destroy.js";
+import { leaveHa } from "./ha.js";
 import { Gone, OwnedVm } from "./owned-vm.js";
-import { stop } from "./power.js";
+import { start, stop } from "./power.js";
 import { dropScratch } from "./scratch.js";
 
-async function prepare(vm: OwnedVm): Promise<void> {
-  const { config } = vm.guest;
+async function prepare(vm: OwnedVm, keep: readonly string[] = []): Promise<void> {
   const { uid } = vm.noted({});
-  if (config.template === "1" && !isUnbuilt(vm.guest)) {
-    throw new DroverError("protected", `${vm.label} has been made a template, so it was left alone. Disown it.`);
-  }
-  if (config.protection === "1") {
-    if (vm.notes.stage !== "create") {
-      throw new DroverError("protected", `Proxmox's protection flag is set on ${vm.label}. Clear it to delete the VM.`);
-    }
-    await vm.write({ edits: { protection: null } });
-  }
+  const snapshots = keep.length > 0 ? await snapshotNames(vm.operation, vm.guest) : [];
+  const obstacle = removalObstacle(vm.guest, keep, snapshots);
+  if (obstacle) throw new DroverError(obstacle.code, `${vm.label} was left alone. ${obstacle.reason}`);
+  if (vm.guest.config.protection === "1") await vm.write({ edits: { protection: null } });
   if (vm.notes.scratch === undefined) return;
   await dropScratch(vm.operation, uid, Number(vm.notes.scratch));
   await vm.refresh();
@@ -30,25 +27,16 @@ async function prepare(vm: OwnedVm): Promise<void> {
  * holder of the kept disks: stripped of all else, and flagged as a template, which Proxmox refuses to start.
  */
 async function retain(vm: OwnedVm, keep: readonly string[]): Promise<void> {
-  if (vm.guest.config.parent) {
-    throw new DroverError("blocked", `${vm.label} has snapshots, which hold its root disk. Delete them first.`);
-  }
-  await prepare(vm);
+  await prepare(vm, keep);
+  if (isHibernated(vm.guest)) await start(vm);
   await stop(vm, "insist");
+  await leaveHa(vm);
 
   const { guest, notes } = vm;
   const mark = vm.noted({});
   const root = rootOf(guest)?.slot;
-  const unkept = namedDisksOf(guest).filter(
-    ({ serial }) => !keep.includes(serial) && mark.disks.some(({ name }) => name === serial),
-  );
-  const drives = drivesOf(guest.config).filter(({ slot, kind, volid }) => {
-    if (kind === "unused")
-      return [notes.previous, notes.discard].includes(volid) || (slot === INCOMING_SLOT && notes.incoming);
-    return kind === "cloudinit" || slot === root || slot === "efidisk0";
-  });
   const nics = nicsOf(guest.config).flatMap(({ slot }) => [slot, ipConfigKey(slot)]);
-  const doomed = [...[...drives, ...unkept].map(({ slot }) => slot), ...nics, "onboot"].filter(
+  const doomed = [...strippedDrives(guest, keep).map(({ slot }) => slot), ...nics, "onboot"].filter(
     (key) => key in guest.config,
   );
   if (doomed.length > 0) {
@@ -62,7 +50,7 @@ async function retain(vm: OwnedVm, keep: readonly string[]): Promise<void> {
   const disks = mark.disks.filter(({ name }) => keep.includes(name));
   await vm.write({
     edits: { template: "1" },
-    mark: withNotes({ ...mark, disks }, { stage: "retained", root: vm.notes.root }),
+    mark: withNotes({ ...mark, disks }, { ...lasting(vm.notes), origins: undefined, stage: "retained" }),
   });
 }
 
@@ -71,7 +59,7 @@ export async function remove(operation: Operation, have: FoundGuest, keep: reado
   const vm = new OwnedVm(operation, have);
   try {
     const isRetained = await vm.run(async ({ guest }) => {
-      if (!namedDisksOf(guest).some(({ serial }) => keep.includes(serial))) return false;
+      if (!leavesHolder(guest, keep)) return false;
       await retain(vm, keep);
       return true;
     });

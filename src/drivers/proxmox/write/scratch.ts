@@ -47,7 +47,7 @@ export async function clearIncoming(vm: OwnedVm): Promise<void> {
 }
 
 /** Waits its turn if the range's last free VMIDs are with other scratch copies of this process. */
-function spareId(operation: Operation): Promise<number> {
+export function spareId(operation: Operation): Promise<number> {
   const { scratchIds } = operation.memory;
   return poll(operation, async () => {
     const wasShared = scratchIds.size > 0;

@@ -4,15 +4,16 @@ import type { Mark } from "../../../model/mark.js";
 import type { Verdict } from "../../driver.js";
 import { tolerate } from "../api/errors.js";
 import { drivesOf } from "../read/config.js";
-import { rootOf } from "../read/guest.js";
-import { undoOf, withNotes } from "../read/notes.js";
+import { remainingOrigins, rootOf } from "../read/guest.js";
+import { lasting, undoOf, withNotes } from "../read/notes.js";
 import { attachRoot, freeDetached } from "./disks.js";
+import { syncHa } from "./ha.js";
 import type { OwnedVm } from "./owned-vm.js";
 import { start, stop } from "./power.js";
 
 /** Carries out a revert whose mark is already written. */
 export async function finishRevert(vm: OwnedVm): Promise<void> {
-  const { previous, discard, root } = vm.notes;
+  const { previous, discard } = vm.notes;
   const { keys = {}, running = true } = undoOf(vm.notes) ?? {};
   // The guest has failed its health gate, and may well not react.
   await stop(vm, "insist");
@@ -23,7 +24,7 @@ export async function finishRevert(vm: OwnedVm): Promise<void> {
   if (Object.keys(edits).length > 0) await vm.write({ edits }).catch(tolerate("hotplugFailed"));
   await freeDetached(vm, discard);
   if (running) await start(vm);
-  await vm.write({ mark: withNotes(vm.noted({}), { root }) });
+  await vm.write({ mark: withNotes(vm.noted({}), lasting({ ...vm.notes, origins: remainingOrigins(vm.guest) })) });
 }
 
 async function beginRevert(vm: OwnedVm, mark: Mark): Promise<void> {
@@ -44,7 +45,7 @@ async function settleOnce(vm: OwnedVm, verdict: Verdict): Promise<void> {
   if (verdict.action === "revert" && vm.notes.stage !== "revert") await beginRevert(vm, verdict.mark);
   if (vm.notes.stage === "revert") return finishRevert(vm);
   await freeDetached(vm, vm.notes.previous);
-  await vm.note({ undo: undefined, previous: undefined });
+  await vm.note({ undo: undefined, previous: undefined, origins: remainingOrigins(vm.guest) });
 }
 
 /** A revert that is half done shows as `partial`, which nobody would settle again. So it outlasts a lost reply itself. */
@@ -54,5 +55,6 @@ export function settle(vm: OwnedVm, verdict: Verdict): Promise<void> {
   return retry({ clock, signal, shouldRetry }, async (attempt) => {
     if (attempt > 1) await vm.refresh();
     await settleOnce(vm, verdict);
+    await syncHa(vm);
   });
 }
