@@ -14,7 +14,8 @@ async function bench(...args: Parameters<typeof lab>) {
     warn: (message) => warnings.push(message),
     once: (_key, read) => read(),
   };
-  const find = async (name = "db"): Promise<Found> => (await driver.observe(context)).found.find((each) => each.name === name)!;
+  const find = async (name = "db"): Promise<Found> =>
+    (await driver.observe(context)).found.find((each) => each.name === name)!;
   const parts = driver.capabilities as Required<NonNullable<typeof driver.capabilities>>;
   return { ...made, ...parts, driver, context, warnings, find };
 }
@@ -30,7 +31,9 @@ describe("a snapshot", () => {
     pve.guest("db").agent = "silent";
     await snapshots.take(have, "silent", context);
     pve.snapshot("db", "by-hand");
-    expect((await snapshots.list(have, context)).map(({ name, consistency, mark }) => [name, consistency, mark?.key])).toEqual([
+    expect(
+      (await snapshots.list(have, context)).map(({ name, consistency, mark }) => [name, consistency, mark?.key]),
+    ).toEqual([
       ["frozen", "quiesced", "db"],
       ["refused", "crash", "db"],
       ["silent", "crash", "db"],
@@ -57,7 +60,9 @@ describe("a snapshot", () => {
 
   it("is refused with the reason where Proxmox would fail", async () => {
     const local = { shared: false, content: "images" };
-    const { pve, reach, snapshots, context, find } = await bench({ storages: { tank: { ...local, type: "zfspool" }, thick: { ...local, type: "lvm" } } });
+    const { pve, reach, snapshots, context, find } = await bench({
+      storages: { tank: { ...local, type: "zfspool" }, thick: { ...local, type: "lvm" } },
+    });
     await reach({ name: "shop", vms: ["tank", "thick"].map((name) => ({ name, image: "debian-12", storage: name })) });
     for (const name of ["monday", "tuesday"]) pve.snapshot("tank", name);
     const refusals = [
@@ -66,7 +71,9 @@ describe("a snapshot", () => {
       ["tank", "restore", "monday", /Delete tuesday first/],
     ] as const;
     for (const [vm, action, name, reason] of refusals) {
-      expect(await snapshots.assess(await find(vm), { action, name }, context)).toMatchObject({ refused: [{ message: expect.stringMatching(reason) }] });
+      expect(await snapshots.assess(await find(vm), { action, name }, context)).toMatchObject({
+        refused: [{ message: expect.stringMatching(reason) }],
+      });
     }
   });
 
@@ -78,13 +85,24 @@ describe("a snapshot", () => {
     await reach(today, true);
     const { config, volumes } = pve.truth()[0]!;
     const have = await find("pg");
-    expect(await snapshots.assess(have, { action: "restore", name: "monday" }, context)).toMatchObject({ losses: [{ kind: "root-disk" }] });
+    expect(await snapshots.assess(have, { action: "restore", name: "monday" }, context)).toMatchObject({
+      losses: [{ kind: "root-disk" }],
+    });
 
-    await expect(snapshots.restore(have, "monday", have.mark!, { ...context, signal: crashAt("/shutdown") })).rejects.toThrow();
+    await expect(
+      snapshots.restore(have, "monday", have.mark!, { ...context, signal: crashAt("/shutdown") }),
+    ).rejects.toThrow();
     await snapshots.restore(await find("db"), "monday", have.mark!, context);
     const { scsi1, scsi2, ide2 } = volumes;
-    expect(pve.truth()).toMatchObject([{ status: "stopped", name: "pg", config: { net0: config.net0, ipconfig0: config.ipconfig0 } }]);
-    expect(pve.truth()[0]!.volumes).toEqual({ scsi0: expect.objectContaining({ origin: "debian-12" }), scsi1, scsi2, ide2 });
+    expect(pve.truth()).toMatchObject([
+      { status: "stopped", name: "pg", config: { net0: config.net0, ipconfig0: config.ipconfig0 } },
+    ]);
+    expect(pve.truth()[0]!.volumes).toEqual({
+      scsi0: expect.objectContaining({ origin: "debian-12" }),
+      scsi1,
+      scsi2,
+      ide2,
+    });
     const [step] = (await cluster.plan(today)).steps;
     expect(step!.changes.map(({ field }) => field)).toEqual(["image", "memory", "cloudInit"]);
   });
@@ -97,7 +115,11 @@ describe("a program in a guest", () => {
     const { pve, reach, exec, context, find } = await bench();
     await reach(one());
     pve.cluster.runProgram = (_guest, command, input) => ({ signal: 9, stdout: command[1], stderr: input });
-    expect(await exec.run(await find(), { ...request, input: "開発" }, context)).toEqual({ exitCode: 137, stdout: "本番", stderr: "開発" });
+    expect(await exec.run(await find(), { ...request, input: "開発" }, context)).toEqual({
+      exitCode: 137,
+      stdout: "本番",
+      stderr: "開発",
+    });
   });
 
   it("is unsupported only if nothing was started, and never starts twice", async () => {
@@ -112,7 +134,9 @@ describe("a program in a guest", () => {
     const stop = pve.intercept(({ path }) => (path.endsWith("/exec") ? "596" : undefined));
     await expect(exec.run(have, request, context)).rejects.toMatchObject({ outcomeUnknown: true });
     stop();
-    pve.intercept(({ path }) => void (path.endsWith("/exec-status") && Object.assign(pve.guest("db"), { agent: "silent" })));
+    pve.intercept(
+      ({ path }) => void (path.endsWith("/exec-status") && Object.assign(pve.guest("db"), { agent: "silent" })),
+    );
     await expect(exec.run(have, request, context)).rejects.toMatchObject({ code: "platform", retryable: false });
     expect(pve.cluster.processes).toHaveLength(2);
   });
@@ -122,7 +146,10 @@ describe("the console", () => {
   it("is refused with the reason and another way", async () => {
     const { pve, console, context, find } = await bench();
     pve.addGuest({ vmid: 101, name: "db" });
-    await expect(console.read(await find(), context)).rejects.toMatchObject({ code: "unsupported", message: expect.stringContaining("qm terminal 101") });
+    await expect(console.read(await find(), context)).rejects.toMatchObject({
+      code: "unsupported",
+      message: expect.stringContaining("qm terminal 101"),
+    });
   });
 });
 
@@ -152,13 +179,24 @@ describe("discovery", () => {
     expect(JSON.stringify(described)).not.toContain("hunter2");
     expect(described[0]).toMatchObject({
       spec: { cpus: 3, disks: [{ name: "logs", size: "512MiB", keep: true }] },
-      unsaid: expect.arrayContaining(["TPM state", "snapshot monday", "firewall on net0", expect.stringMatching(/scsi1/)]),
+      unsaid: expect.arrayContaining([
+        "TPM state",
+        "snapshot monday",
+        "firewall on net0",
+        expect.stringMatching(/scsi1/),
+      ]),
     });
-    const vms = described.flatMap((each, index) => ("spec" in each ? [{ ...each.spec, name: found[index]!.name, adopt: { id: found[index]!.id } }] : []));
+    const vms = described.flatMap((each, index) =>
+      "spec" in each ? [{ ...each.spec, name: found[index]!.name, adopt: { id: found[index]!.id } }] : [],
+    );
     const fleet = { name: "estate", vms };
     expect((await cluster.plan(fleet)).steps).toMatchObject(Array(2).fill({ action: "adopt", impact: "none" }));
     await cluster.apply(fleet);
-    expect([settings(), pve.guest(101).pending, (await cluster.plan(fleet)).steps]).toEqual([before, { memory: "8192" }, []]);
+    expect([settings(), pve.guest(101).pending, (await cluster.plan(fleet)).steps]).toEqual([
+      before,
+      { memory: "8192" },
+      [],
+    ]);
   });
 });
 
@@ -168,7 +206,9 @@ describe("failover", () => {
     await reach(one({ failover: true }));
     expect(pve.guest("db").ha).toMatchObject({ requested: "started" });
     delete pve.guest("db").ha;
-    expect((await cluster.plan(one({ failover: true }))).steps).toMatchObject([{ impact: "none", changes: [{ field: "failover" }] }]);
+    expect((await cluster.plan(one({ failover: true }))).steps).toMatchObject([
+      { impact: "none", changes: [{ field: "failover" }] },
+    ]);
     await reach(one({ failover: true }));
     await reach(one());
     expect(pve.guest("db")).toMatchObject({ boots: 1 });
@@ -182,7 +222,10 @@ describe("failover", () => {
 
   it("is refused for anything that would die with the node", async () => {
     const { cluster } = await lab();
-    for (const spec of [{ storage: "local-lvm" }, { disks: [{ name: "data", size: "1GiB", storage: "local-lvm" }] } ] as const) {
+    for (const spec of [
+      { storage: "local-lvm" },
+      { disks: [{ name: "data", size: "1GiB", storage: "local-lvm" }] },
+    ] as const) {
       await expect(cluster.plan(one({ ...spec, failover: true }))).rejects.toThrow(/would die with the VM's node/);
     }
   });

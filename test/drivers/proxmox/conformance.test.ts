@@ -6,8 +6,8 @@ import type { Vm } from "drover";
 import { proxmox } from "drover/proxmox";
 import { driverConformance } from "drover/testing";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
-import { type StandIn, startProxmox } from "../../lab/proxmox/index.js";
 import { materialise } from "../../lab/proxmox/config.js";
+import { type StandIn, startProxmox } from "../../lab/proxmox/index.js";
 import { POOLS, SSH_KEY } from "./support.js";
 
 const folder = mkdtempSync(join(tmpdir(), "drover-image-"));
@@ -31,12 +31,17 @@ describe.each([
   afterAll(() => pve.stop());
 
   const rootOf = ({ id }: Vm) => pve.cluster.volume(pve.guest(id).config.scsi0!.split(",")[0]!, pve.guest(id).node)!;
-  const hasSetting = (key: string, part: string) => async ({ id }: Vm) => pve.guest(id).config[key]!.includes(part);
-  const addVolume = (slot: string) => async ({ id }: Vm) => {
-    pve.guest(id).config[slot] = materialise(pve.cluster, pve.guest(id), slot, `${storage}:1`);
-    const volume = pve.cluster.volumes.at(-1)!;
-    return { exists: async () => pve.cluster.volumes.includes(volume) };
-  };
+  const hasSetting =
+    (key: string, part: string) =>
+    async ({ id }: Vm) =>
+      pve.guest(id).config[key]!.includes(part);
+  const addVolume =
+    (slot: string) =>
+    async ({ id }: Vm) => {
+      pve.guest(id).config[slot] = materialise(pve.cluster, pve.guest(id), slot, `${storage}:1`);
+      const volume = pve.cluster.volumes.at(-1)!;
+      return { exists: async () => pve.cluster.volumes.includes(volume) };
+    };
   const nic = { network: "vmbr0", pool: "lan" };
 
   const checks = driverConformance({
@@ -56,7 +61,9 @@ describe.each([
       pve.truth().flatMap(({ vmid, status, memoryMiB, node, config, boots, volumes }) => {
         const slots = Object.keys(volumes).filter((slot) => /^scsi[1-9]/.test(slot));
         const disks = slots.map((slot) => ({ sizeMiB: volumes[slot]!.bytes / 2 ** 20 }));
-        return config.template ? [] : [{ id: String(vmid), running: status === "running", memoryMiB, host: node, boots, disks }];
+        return config.template
+          ? []
+          : [{ id: String(vmid), running: status === "running", memoryMiB, host: node, boots, disks }];
       }),
     holdings: {
       "an undeclared disk": addVolume("virtio5"),
@@ -73,20 +80,30 @@ describe.each([
       },
     },
     settings: {
-      "a VLAN": { spec: { networks: [{ ...nic, vlan: 7 }] }, isInEffect: hasSetting("net0", "tag=7"), goesWhenUndeclared: true },
+      "a VLAN": {
+        spec: { networks: [{ ...nic, vlan: 7 }] },
+        isInEffect: hasSetting("net0", "tag=7"),
+        goesWhenUndeclared: true,
+      },
       "an IPv6 address": {
         spec: { networks: [{ ...nic, ipv6: { address: "2001:db8::5/64" } }] },
         isInEffect: hasSetting("ipconfig0", "ip6=2001:db8::5/64"),
         goesWhenUndeclared: true,
       },
     },
-    impossible: { "more vCPUs than a node has": { cpus: 33 }, "a link that is no bridge": { networks: [{ network: "eno1" }] } },
+    impossible: {
+      "more vCPUs than a node has": { cpus: 33 },
+      "a link that is no bridge": { networks: [{ network: "eno1" }] },
+    },
     async provokeWarning(vm) {
       const volume = Object.assign(rootOf(vm), { isStuck: true });
       const undo = async () => void pve.cluster.volumes.splice(pve.cluster.volumes.indexOf(volume), 1);
       return { text: "Could not remove disk", undo };
     },
-    rootDisk: { write: async (vm, data) => void Object.assign(rootOf(vm), { data }), read: async (vm) => rootOf(vm).data ?? "" },
+    rootDisk: {
+      write: async (vm, data) => void Object.assign(rootOf(vm), { data }),
+      read: async (vm) => rootOf(vm).data ?? "",
+    },
     capabilities: ["removal", "snapshots", "exec", "images", "discovery", "failover"],
     vmFor: { failover: { storage: "ceph" } },
     imageFile: { checksum: `sha256:${"0".repeat(64)}`, path, format: "raw", bytes: 2 ** 20, virtualMiB: 1 },

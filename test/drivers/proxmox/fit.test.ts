@@ -6,7 +6,10 @@ const raw = (config: Record<string, string>): Partial<VmSpec> => ({ driverOption
 
 describe("what could not start", () => {
   it("is refused in the plan, for a new VM and before a running one stops", async () => {
-    const { pve, cluster, reach, writes } = await lab({ cpus: 4, storages: { san: { type: "zfs", shared: true, content: "images" } } });
+    const { pve, cluster, reach, writes } = await lab({
+      cpus: 4,
+      storages: { san: { type: "zfs", shared: true, content: "images" } },
+    });
     const pinned = { placement: { host: "pve1" } };
     await reach(one(pinned));
     pve.cluster.node("pve2").bridges = ["vmbr0", "vmbr9"];
@@ -51,7 +54,8 @@ describe("the driver", () => {
   it("needs no Pool.Allocate to change a VM that is in its pool already", async () => {
     const { pve, reach, writes } = await lab();
     pve.cluster.pools.add("ci");
-    for (const cpulimit of [1, 2]) await reach(one({ driverOptions: { proxmox: { pool: "ci", config: { cpulimit } } } }));
+    for (const cpulimit of [1, 2])
+      await reach(one({ driverOptions: { proxmox: { pool: "ci", config: { cpulimit } } } }));
     expect([pve.guest("db").pool, writes().filter(({ path }) => path === "/pools")]).toEqual(["ci", []]);
   });
 

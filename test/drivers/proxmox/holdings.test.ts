@@ -115,7 +115,9 @@ describe("a snapshot", () => {
   });
 
   it("on a local disk makes a move cold, or impossible, unless the disk is replicated", async () => {
-    const { pve, cluster, reach } = await lab({ storages: { tank: { type: "zfspool", shared: false, content: "images" } } });
+    const { pve, cluster, reach } = await lab({
+      storages: { tank: { type: "zfspool", shared: false, content: "images" } },
+    });
     const vms = ["local-lvm", "tank"].map((storage) => ({ name: storage, storage, image: "debian-12" }));
     const fleet = { name: "shop", vms };
     await reach(fleet);

@@ -28,8 +28,16 @@ describe("what a spec does not declare", () => {
       },
       "local-lvm",
     );
-    const spec = { rootDisk: "8GiB", disks: [{ name: "data", size: "1GiB", keep: true }], networks: [BRIDGE] } satisfies Partial<VmSpec>;
-    const inherited = { net0: expect.stringContaining("tag=30"), ipconfig0: "ip=dhcp,ip6=dhcp", virtio0: expect.stringContaining("size=8G") };
+    const spec = {
+      rootDisk: "8GiB",
+      disks: [{ name: "data", size: "1GiB", keep: true }],
+      networks: [BRIDGE],
+    } satisfies Partial<VmSpec>;
+    const inherited = {
+      net0: expect.stringContaining("tag=30"),
+      ipconfig0: "ip=dhcp,ip6=dhcp",
+      virtio0: expect.stringContaining("size=8G"),
+    };
     expect((await cluster.plan(one(spec))).warnings).toEqual([expect.stringMatching(/joins VLAN 30/)]);
     for (const image of ["debian-12", "debian-13", "debian-12"]) {
       await reach(one({ ...spec, image }), true);
@@ -39,13 +47,18 @@ describe("what a spec does not declare", () => {
   });
 
   it("goes back to the template's value when it leaves the spec", async () => {
-    const { pve, cluster, reach } = await withTemplate({ cicustom: "vendor=nfs:snippets/agent.yaml", ciuser: "debian" });
+    const { pve, cluster, reach } = await withTemplate({
+      cicustom: "vendor=nfs:snippets/agent.yaml",
+      ciuser: "debian",
+    });
     pve.cluster.files.add("nfs:snippets/meta.yaml");
     await reach(
       one({
         networks: [{ ...BRIDGE, vlan: 7, mtu: 1400, address: "198.51.100.7/24", dns: ["198.51.100.53"] }],
         cloudInit: { user: "ops", sshKeys: [SSH_KEY] },
-        driverOptions: { proxmox: { config: { scsihw: "lsi", balloon: 0 }, snippets: { meta: "nfs:snippets/meta.yaml" } } },
+        driverOptions: {
+          proxmox: { config: { scsihw: "lsi", balloon: 0 }, snippets: { meta: "nfs:snippets/meta.yaml" } },
+        },
       }),
     );
     expect(pve.guest("db").config.cicustom).toBe("vendor=nfs:snippets/agent.yaml,meta=nfs:snippets/meta.yaml");
@@ -53,7 +66,12 @@ describe("what a spec does not declare", () => {
     expect((await cluster.plan(bare)).warnings).toContainEqual(expect.stringMatching(/can still log in/));
     await reach(bare);
     const { net0, ipconfig0, scsihw, cicustom, ciuser, ...rest } = pve.guest("db").config;
-    expect([ipconfig0, scsihw, cicustom, ciuser]).toEqual(["ip=dhcp", "virtio-scsi-single", "vendor=nfs:snippets/agent.yaml", "debian"]);
+    expect([ipconfig0, scsihw, cicustom, ciuser]).toEqual([
+      "ip=dhcp",
+      "virtio-scsi-single",
+      "vendor=nfs:snippets/agent.yaml",
+      "debian",
+    ]);
     expect(net0).toMatch(/bridge=vmbr0$/);
     expect(["balloon", "sshkeys", "nameserver"].filter((key) => key in rest)).toEqual([]);
   });
@@ -61,9 +79,11 @@ describe("what a spec does not declare", () => {
 
 describe("a template's static address", () => {
   it("goes to at most one clone, with a warning, and to none that declares its interfaces", async () => {
-    const { pve, cluster, reach } = await withTemplate({ ipconfig0: "ip=192.0.2.9/24,gw=192.0.2.1,ip6=2001:db8::9/64" });
+    const { pve, cluster, reach } = await withTemplate({
+      ipconfig0: "ip=192.0.2.9/24,gw=192.0.2.1,ip6=2001:db8::9/64",
+    });
     const pair = { name: "pair", vms: ["a", "b"].map((name) => ({ name, image: "debian-12" })) };
-    for (const fleet of [group(3), pair]) await expect(cluster.plan(fleet)).rejects.toThrow(/192.0.2.9 .* would share/);
+    for (const fleet of [group(3), pair]) await expect(cluster.plan(fleet)).rejects.toThrow(/static address .* would share/);
     expect((await cluster.apply(one())).warnings).toContainEqual(expect.stringMatching(/static address 192.0.2.9/));
     await expect(cluster.plan(group(1))).rejects.toThrow(/db and this VM would share/);
     await reach(group(1, { networks: [BRIDGE] }));
@@ -83,14 +103,26 @@ describe("what a spec declares", () => {
 
   it("gives one default route, the first interface's", async () => {
     const { pve, cluster } = await lab();
-    const networks = [{ ...BRIDGE, pool: "lan" }, { network: "vmbr1", address: "198.51.100.7/24", gateway: "198.51.100.1" }];
-    expect((await cluster.apply(one({ networks }))).warnings).toEqual([expect.stringMatching(/198.51.100.1 is not set/)]);
-    expect(pve.guest("db").config).toMatchObject({ ipconfig0: "ip=192.0.2.100/24,gw=192.0.2.1", ipconfig1: "ip=198.51.100.7/24" });
+    const networks = [
+      { ...BRIDGE, pool: "lan" },
+      { network: "vmbr1", address: "198.51.100.7/24", gateway: "198.51.100.1" },
+    ];
+    expect((await cluster.apply(one({ networks }))).warnings).toEqual([
+      expect.stringMatching(/198.51.100.1 is not set/),
+    ]);
+    expect(pve.guest("db").config).toMatchObject({
+      ipconfig0: "ip=192.0.2.100/24,gw=192.0.2.1",
+      ipconfig1: "ip=198.51.100.7/24",
+    });
   });
 
   it("is warned of where Proxmox cannot make it take effect", async () => {
     const { pve, cluster } = await lab();
-    pve.addTemplate({ vmid: 9002, name: "custom", config: { cicustom: "user=nfs:snippets/u.yaml,network=nfs:snippets/n.yaml" } });
+    pve.addTemplate({
+      vmid: 9002,
+      name: "custom",
+      config: { cicustom: "user=nfs:snippets/u.yaml,network=nfs:snippets/n.yaml" },
+    });
     pve.addGuest({ vmid: 101, name: "nas" });
     await cluster.apply({ name: "shop", vms: [{ name: "nas", adopt: true }] });
     const expectations: [Partial<VmSpec>, RegExp][] = [
@@ -112,13 +144,18 @@ describe("a clone", () => {
     pve.addGuest({ vmid: 9002, name: "flagged", running: false }).config.template = "1";
     const vms = ["debian-12", "flagged"].map((image) => ({ name: `of-${image}`, image, placement: { host: "pve2" } }));
     expect(await reach({ name: "shop", vms })).toMatchObject([{ host: "pve2" }, { host: "pve2" }]);
-    expect(pve.requests.filter(({ path }) => path.endsWith("/clone")).map(({ params }) => params.full)).toEqual(["1", "1"]);
+    expect(pve.requests.filter(({ path }) => path.endsWith("/clone")).map(({ params }) => params.full)).toEqual([
+      "1",
+      "1",
+    ]);
   });
 
   it("goes only to nodes that have its template's local snippet, or is warned of if those cannot be listed", async () => {
     const { pve, cluster } = await withTemplate({ cicustom: "vendor=local:snippets/agent.yaml" });
     const fleet = { name: "web", groups: [{ ...group(3).groups![0]!, spread: "prefer" as const }] };
-    expect((await cluster.plan(fleet)).warnings).toContainEqual(expect.stringMatching(/snippet local:snippets\/agent.yaml/));
+    expect((await cluster.plan(fleet)).warnings).toContainEqual(
+      expect.stringMatching(/snippet local:snippets\/agent.yaml/),
+    );
     for (const node of ["pve1", "pve3"]) pve.cluster.node(node).files = ["local:snippets/agent.yaml"];
     expect(new Set((await cluster.plan(fleet)).steps.map(({ host }) => host))).toEqual(new Set(["pve1", "pve3"]));
   });

@@ -40,7 +40,7 @@ export async function takeOver(
 ): Promise<FoundGuest> {
   const found = await poll(operation, async (waitedMs) => {
     const seen = await locate(operation, Number(lost.id));
-    if (!seen || (seen.detail && seen.host !== lost.host)) return { seen };
+    if (!seen || seen.detail) return { seen };
     if (waitedMs < operation.settings.waitMs) return undefined;
     throw timedOut(operation, `the HA manager to recover ${lost.name} from ${lost.host}. Check "ha-manager status".`);
   }).then(({ seen }) => seen);

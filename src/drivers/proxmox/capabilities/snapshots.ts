@@ -4,7 +4,7 @@ import type { Consistency, FoundSnapshot, SnapshotCost, SnapshotIntent } from ".
 import type { Refusal } from "../../driver.js";
 import { says } from "../api/errors.js";
 import type { Edits } from "../decide/editor.js";
-import { holdsData, lossOf } from "../decide/holdings.js";
+import { distinct, holdsData, lossOf } from "../decide/holdings.js";
 import { follow, type Operation, poll } from "../operation.js";
 import { storages } from "../read/catalog.js";
 import { type Config, drivesOf, hasAgent } from "../read/config.js";
@@ -63,7 +63,7 @@ async function assessRestore(operation: Operation, guest: Guest, name: string): 
         `The snapshot ${name} holds the memory of ${guest.config.name}, so Proxmox resumes that guest, with its settings of then, before Drover restarts it.`,
       ]
     : [];
-  return { downtime: "restart", losses, warnings };
+  return { downtime: "restart", losses: distinct(losses), warnings };
 }
 
 export async function assessSnapshot(
@@ -180,7 +180,9 @@ export async function restoreSnapshot(vm: OwnedVm, name: string, mark: Mark): Pr
   );
   if (Object.keys(edits).length > 0) await vm.write({ edits });
   await freeDetached(vm, discard);
-  const { image = mark.image } = rootOf(vm.guest)?.volid === discard ? mark : (vm.guest.mark ?? mark);
+  // A snapshot that was taken by hand has no mark to say which image its root disk is from.
+  const root = rootOf(vm.guest)?.volid ?? "";
+  const image = (root !== discard && readValues(vm.notes.origins)[root]) || mark.image;
   await vm.write({ mark: withNotes({ ...mark, image }, { ...vm.notes, restore: undefined, discard: undefined }) });
   await syncHa(vm);
 }

@@ -59,6 +59,9 @@ export function lossOf(guest: Guest, drive: Drive): Loss {
   return { kind: "other", what };
 }
 
+/** Several volumes may stand for the root disk. */
+export const distinct = (losses: readonly Loss[]): Loss[] => [...new Map(losses.map((loss) => [describeLoss(loss), loss])).values()];
+
 export const holdsData = ({ kind }: Drive): boolean => kind !== "cdrom" && kind !== "cloudinit";
 
 /** Why the VM cannot be deleted as it is, if it cannot. */
@@ -104,5 +107,5 @@ export function assessRemoval(guest: Guest, keep: readonly string[], snapshots: 
         ? `${volid} (${slot} of ${name}) stays with the kept disks, and returns with them.`
         : `${volid} (${slot} of ${name}) is not the VM's own volume, so it stays.`,
     );
-  return { losses: [...new Map(losses.map((loss) => [describeLoss(loss), loss])).values()], warnings };
+  return { losses: distinct(losses), warnings };
 }

@@ -26,7 +26,10 @@ export async function threadsByNode(operation: Operation): Promise<Map<string, n
 
 /** The bridges and VNets that these credentials may use. Those that may use none learn nothing of the node. */
 export const bridgesOn = (operation: Operation, node: string): Promise<string[] | undefined> =>
-  ask(operation, `bridges/${node}`, async () => { const rows = await operation.api.bridges(node); return rows.length > 0 ? rows.map(({ iface }) => iface) : undefined; });
+  ask(operation, `bridges/${node}`, async () => {
+    const rows = await operation.api.bridges(node);
+    return rows.length > 0 ? rows.map(({ iface }) => iface) : undefined;
+  });
 
 export const machinesOn = (operation: Operation, node: string): Promise<string[] | undefined> =>
   ask(operation, `machines/${node}`, async () => (await operation.api.machines(node)).map(({ id }) => id));

@@ -1,10 +1,10 @@
 import { DroverError } from "../../../base/errors.js";
 import { says, tolerate } from "../api/errors.js";
+import type { Edits } from "../decide/editor.js";
 import { follow } from "../operation.js";
 import { type Drive, drivesOf, parseProperties, printProperties, readDrive } from "../read/config.js";
 import { rootOf } from "../read/guest.js";
 import { INCOMING_SLOT, readValues } from "../read/notes.js";
-import type { Edits } from "../decide/editor.js";
 import { holdersOf } from "../read/snapshots.js";
 import type { OwnedVm } from "./owned-vm.js";
 
