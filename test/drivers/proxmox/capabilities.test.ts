@@ -58,6 +58,25 @@ describe("a snapshot", () => {
     expect(await snapshots.take(have, "monday", context)).toMatchObject({ consistency: "quiesced" });
   });
 
+  it("takes a running VM's data back through the cluster, and the next plan shows what else went back", async () => {
+    const { pve, cluster, reach } = await lab();
+    await reach(one(STATEFUL));
+    const data = pve.cluster.volume(pve.truth()[0]!.volumes.scsi1!.volid, "pve1")!;
+    data.data = "monday";
+    expect((await cluster.snapshots.take("shop", { name: "monday" })).snapshots).toMatchObject([
+      { consistency: "quiesced" },
+    ]);
+    const today = one({ ...STATEFUL, memory: "4GiB" });
+    await reach(today);
+    data.data = "tuesday";
+    await expect(cluster.snapshots.restore(today, { name: "monday" })).rejects.toMatchObject({ code: "data-loss" });
+    await cluster.snapshots.restore(today, { name: "monday", allowDataLoss: true });
+    expect([data.data, pve.guest("db").status]).toEqual(["monday", "running"]);
+    expect((await cluster.plan(today)).steps).toMatchObject([{ changes: [{ field: "memory", from: "2GiB" }] }]);
+    await cluster.snapshots.delete(today, { name: "monday", allowDataLoss: true });
+    expect(pve.guest("db").snapshots.size).toBe(0);
+  });
+
   it("is refused with the reason where Proxmox would fail", async () => {
     const local = { shared: false, content: "images" };
     const { pve, reach, snapshots, context, find } = await bench({
@@ -231,12 +250,11 @@ describe("failover", () => {
   });
 
   it("knows a dead node's VMs without it, and waits for the HA manager to start them on their own disks", async () => {
-    const { pve, reach, failover, context } = await bench({ recoveryMs: 20_000 });
+    const { pve, open, reach, failover, context } = await bench();
     await reach(one({ ...STATEFUL, failover: true }));
     await reach(one({ ...STATEFUL, failover: true, memory: "4GiB" }));
     const { node, volumes } = pve.truth()[0]!;
     const recovery = pve.guest("db").ha!;
-    const recoversAfterMs = recovery.recoversAfterMs;
     delete recovery.recoversAfterMs;
     pve.setNodeUp(node, false);
     const [lost] = await failover.list(context);
@@ -244,11 +262,14 @@ describe("failover", () => {
     recovery.requested = "disabled";
     expect(await failover.assess(lost!, context)).toHaveProperty("refused");
 
-    Object.assign(recovery, { requested: "started", recoversAfterMs });
-    pve.setNodeUp(node, false);
-    const mark = { ...lost!.mark, generation: lost!.mark.generation + 1 };
-    const taken = await failover.takeOver(lost!, { to: "pve3", mark, state: "running" }, context);
-    expect(taken).toMatchObject({ state: "running", mark: { generation: mark.generation } });
-    expect([taken.host === node, pve.truth().map((vm) => vm.volumes)]).toEqual([false, [volumes]]);
+    recovery.requested = "started";
+    async function fence(): Promise<void> {
+      recovery.recoversAfterMs = 20_000;
+      pve.setNodeUp(node, false);
+    }
+    const withoutTheStore = open({}, { fence });
+    expect((await withoutTheStore.failover(node)).vms).toMatchObject([{ id: "4000", state: "running" }]);
+    expect(pve.truth()).toMatchObject([{ status: "running", volumes, node: expect.not.stringMatching(node) }]);
+    expect((await withoutTheStore.plan(one({ ...STATEFUL, failover: true, memory: "4GiB" }))).steps).toEqual([]);
   });
 });

@@ -60,7 +60,7 @@ describe("the driver", () => {
   });
 
   it("asks no stranger's agent in an apply, and at most two agents of a node at once", async () => {
-    const { pve, cluster, reach } = await lab({ nodes: 1 });
+    const { pve, reach } = await lab({ nodes: 1 });
     pve.addGuest({ vmid: 100, name: "stranger" }).agent = "silent";
     const asked = { now: 0, most: 0, vmids: new Set<string>() };
     pve.intercept(async ({ path, params }) => {
@@ -71,7 +71,6 @@ describe("the driver", () => {
       asked.now--;
     });
     await reach({ name: "web", groups: [{ ...group(4).groups![0]!, spread: "none" }] });
-    await cluster.vms({ fleet: "web" });
     expect([...asked.vmids].sort()).toEqual(["4000", "4001", "4002", "4003"]);
     expect(asked.most).toBeLessThanOrEqual(2);
   });

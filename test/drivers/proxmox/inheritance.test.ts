@@ -83,7 +83,8 @@ describe("a template's static address", () => {
       ipconfig0: "ip=192.0.2.9/24,gw=192.0.2.1,ip6=2001:db8::9/64",
     });
     const pair = { name: "pair", vms: ["a", "b"].map((name) => ({ name, image: "debian-12" })) };
-    for (const fleet of [group(3), pair]) await expect(cluster.plan(fleet)).rejects.toThrow(/static address .* would share/);
+    for (const fleet of [group(3), pair])
+      await expect(cluster.plan(fleet)).rejects.toThrow(/static address .* would share/);
     expect((await cluster.apply(one())).warnings).toContainEqual(expect.stringMatching(/static address 192.0.2.9/));
     await expect(cluster.plan(group(1))).rejects.toThrow(/db and this VM would share/);
     await reach(group(1, { networks: [BRIDGE] }));

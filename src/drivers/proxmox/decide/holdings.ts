@@ -60,7 +60,9 @@ export function lossOf(guest: Guest, drive: Drive): Loss {
 }
 
 /** Several volumes may stand for the root disk. */
-export const distinct = (losses: readonly Loss[]): Loss[] => [...new Map(losses.map((loss) => [describeLoss(loss), loss])).values()];
+export const distinct = (losses: readonly Loss[]): Loss[] => [
+  ...new Map(losses.map((loss) => [describeLoss(loss), loss])).values(),
+];
 
 export const holdsData = ({ kind }: Drive): boolean => kind !== "cdrom" && kind !== "cloudinit";
 
