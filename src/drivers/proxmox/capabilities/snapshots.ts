@@ -9,7 +9,7 @@ import { follow, type Operation, poll } from "../operation.js";
 import { storages } from "../read/catalog.js";
 import { type Config, drivesOf, hasAgent } from "../read/config.js";
 import { type Guest, isHibernated, rootOf } from "../read/guest.js";
-import { readValues, type Values, withNotes } from "../read/notes.js";
+import { notesOf, readValues, type Values, withNotes } from "../read/notes.js";
 import { describeSnapshot, holdersOf, snapshotsOf } from "../read/snapshots.js";
 import { freeDetached } from "../write/disks.js";
 import { syncHa } from "../write/ha.js";
@@ -55,9 +55,9 @@ async function assessRestore(operation: Operation, guest: Guest, name: string): 
     }
   }
   const root = rootOf(guest);
-  const losses = [...(root && !held.some(({ slot }) => slot === root.slot) ? [root] : []), ...held].map((drive) =>
-    lossOf(guest, drive),
-  );
+  const roots = readValues(notesOf(guest.mark).origins);
+  const others = held.filter(({ kind, volid }) => kind !== "unused" || !(volid in roots));
+  const losses = [...(root ? [root] : []), ...others].map((drive) => lossOf(guest, drive));
   const warnings = snapshots.some((each) => each.name === name && each.hasMemory)
     ? [
         `The snapshot ${name} holds the memory of ${guest.config.name}, so Proxmox resumes that guest, with its settings of then, before Drover restarts it.`,

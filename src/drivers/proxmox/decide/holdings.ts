@@ -4,14 +4,14 @@ import type { Removal } from "../../capabilities.js";
 import type { Refusal } from "../../driver.js";
 import { type Drive, drivesOf, ownerOf } from "../read/config.js";
 import { type Guest, isHibernated, isUnbuilt, namedDisksOf, rootOf } from "../read/guest.js";
-import { INCOMING_SLOT, notesOf, readValues } from "../read/notes.js";
+import { INCOMING_SLOT, notesOf } from "../read/notes.js";
 
 export const PROTECTED = "Proxmox's protection flag is set on this VM. Clear it first.";
 
 /** The root disks that Drover has detached, or is about to attach. */
 function isSpareRoot({ mark }: Guest, { kind, slot, volid }: Drive): boolean {
-  const { previous, discard, incoming, origins } = notesOf(mark);
-  const isNoted = [previous, discard].includes(volid) || volid in readValues(origins);
+  const { previous, discard, incoming } = notesOf(mark);
+  const isNoted = [previous, discard].includes(volid);
   return kind === "unused" && (isNoted || (slot === INCOMING_SLOT && incoming !== undefined));
 }
 

@@ -87,8 +87,11 @@ function imageAfterRollback(guest: Guest): string | undefined {
 }
 
 /** The note of the root volumes' images, without those that are gone. */
-export function remainingOrigins({ config, mark }: Guest): string | undefined {
-  const present = drivesOf(config).map(({ volid }) => volid);
+export function remainingOrigins(guest: Guest): string | undefined {
+  const { config, mark } = guest;
+  const present = [rootOf(guest), ...drivesOf(config).filter(({ kind }) => kind === "unused")].map(
+    (drive) => drive?.volid,
+  );
   const origins = Object.entries(readValues(notesOf(mark).origins)).filter(([volid]) => present.includes(volid));
   return origins.length > 1 ? JSON.stringify(Object.fromEntries(origins)) : undefined;
 }
