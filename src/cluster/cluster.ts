@@ -1,6 +1,7 @@
 import type { CallOptions } from "../base/call.js";
 import { ValidationError } from "../base/errors.js";
 import { suggest } from "../base/text.js";
+import type { ExecResult } from "../drivers/capabilities.js";
 import type { Registry } from "../identity/registry-types.js";
 import type { Fleet } from "../model/fleet.js";
 import type { Host, Vm } from "../model/vm.js";
@@ -14,6 +15,7 @@ import { type DestroyOptions, destroy } from "./operations/destroy.js";
 import { type DiscoverOptions, discover } from "./operations/discover.js";
 import { drain } from "./operations/drain.js";
 import { failover, heal } from "./operations/failover.js";
+import { bootLog, type ExecOptions, exec, status, type VmStatus } from "./operations/guest.js";
 import type {
   ClusterRebalanceOptions,
   ClusterResilienceOptions,
@@ -85,6 +87,12 @@ export interface Cluster extends AsyncDisposable {
   hosts(options?: CallOptions): Promise<Host[]>;
   /** The VMs that Drover manages. One that cannot be seen now has the state `unknown`. */
   vms(options?: VmsOptions): Promise<Vm[]>;
+  /** A fleet's VMs, each with the answer of its health probe and the reason for it. */
+  status(fleet: Fleet | string, options?: CallOptions): Promise<VmStatus[]>;
+  /** The end of what a VM has written to its serial console, as it wrote it. */
+  bootLog(fleet: Fleet | string, key: string, options?: CallOptions): Promise<string>;
+  /** Runs a program in a VM, once and without a shell: through the guest agent, or else over SSH. */
+  exec(fleet: Fleet | string, key: string, command: readonly string[], options?: ExecOptions): Promise<ExecResult>;
   /** Listens to an event, and returns a function that stops that. What a listener throws is ignored. */
   on<Name extends keyof ClusterEvents>(name: Name, listener: (event: ClusterEvents[Name]) => unknown): () => void;
   /** Aborts what is running, releases its locks, and ends every connection. */
@@ -116,6 +124,9 @@ export function createCluster(options: ClusterOptions): Cluster {
     heal: (...args) => heal(runtime, ...args),
     hosts: (...args) => hosts(runtime, ...args),
     vms: (...args) => vms(runtime, ...args),
+    status: (...args) => status(runtime, ...args),
+    bootLog: (...args) => bootLog(runtime, ...args),
+    exec: (...args) => exec(runtime, ...args),
     on(name, listener) {
       if (EVENT_NAMES.includes(name)) return runtime.events.on(name, listener);
       const message = `There is no event "${name}". ${suggest(String(name), EVENT_NAMES)}`;

@@ -18,6 +18,12 @@ export class Routes {
     return (host, port, signal) => dialer.dial(host, port, signal);
   }
 
+  /** Rejects if a probe's or a command's way to its guest is not valid. It connects to nothing. */
+  async check(route: Pick<Probe, "via" | "ssh">): Promise<void> {
+    if (route.via !== undefined) await this.dialFor(route);
+    else if (route.ssh) (await import("../ssh/run.js")).checkSshOptions(route.ssh);
+  }
+
   async close(): Promise<void> {
     await Promise.allSettled([...this.dialers.values()].map(async (opening) => (await opening).close()));
   }

@@ -12,6 +12,13 @@ import type { Member } from "../plan/task.js";
 import { batchLookups } from "./observe/batch.js";
 import type { Runtime } from "./runtime.js";
 
+interface CallLimits {
+  what: string;
+  timeoutMs: number;
+  /** It must also fire with the session's own. */
+  signal?: AbortSignal;
+}
+
 type DriverCall<T> = (driver: Driver, context: DriverContext) => Promise<T>;
 
 /** A write that outlasted `timeouts.write`. The platform may have carried it out, or still be doing so. */
@@ -56,7 +63,14 @@ export class Session {
   /** A read, repeated if it fails for a passing reason. */
   read<T>(driver: string, what: string, call: DriverCall<T>): Promise<T> {
     const { clock, settings } = this.runtime;
-    return retry({ clock, signal: this.signal, attempts: 3 }, () => this.call(driver, what, settings.readMs, call));
+    return retry({ clock, signal: this.signal, attempts: 3 }, () =>
+      this.call(driver, { what, timeoutMs: settings.readMs }, call),
+    );
+  }
+
+  /** A call that changes no VM, and is never repeated. */
+  attempt<T>(driver: string, limits: CallLimits, call: DriverCall<T>): Promise<T> {
+    return this.call(driver, limits, call);
   }
 
   /** Runs `work` as one of the VMs that the member's driver may write to at once. Nested calls share the permit. */
@@ -74,7 +88,12 @@ export class Session {
       const regained = this.runtime.locks.regained();
       if (regained) await abortable(regained, this.signal);
       this.assertActive();
-      return this.call(member.driver, `${what} of ${member.key}`, this.runtime.settings.writeMs, call, member);
+      return this.call(
+        member.driver,
+        { what: `${what} of ${member.key}`, timeoutMs: this.runtime.settings.writeMs },
+        call,
+        member,
+      );
     });
   }
 
@@ -89,8 +108,7 @@ export class Session {
 
   private async call<T>(
     name: string,
-    what: string,
-    timeoutMs: number,
+    { what, timeoutMs, signal: outer = this.signal }: CallLimits,
     call: DriverCall<T>,
     member?: Member,
   ): Promise<T> {
@@ -99,25 +117,22 @@ export class Session {
     if (clock === systemClock) await pause();
     let own: AbortSignal | undefined;
     try {
-      return await withDeadline(
-        { clock, signal: this.signal, timeoutMs, what: `${name} to finish ${what}` },
-        (signal) => {
-          own = signal;
-          return call(this.runtime.driver(name), {
-            signal,
-            clock,
-            beforeWrite: () => {
-              this.assertActive();
-              throwIfAborted(signal);
-            },
-            progress: (activity, done, total) => {
-              if (member) events.emit("progress", { activity, fleet: member.fleet, key: member.key, done, total });
-            },
-            warn: (message) => void this.warnings.add(printable(member ? `${member.key}: ${message}` : message)),
-            once: (key, read) => this.once(`${name}\0${key}`, read),
-          });
-        },
-      );
+      return await withDeadline({ clock, signal: outer, timeoutMs, what: `${name} to finish ${what}` }, (signal) => {
+        own = signal;
+        return call(this.runtime.driver(name), {
+          signal,
+          clock,
+          beforeWrite: () => {
+            this.assertActive();
+            throwIfAborted(signal);
+          },
+          progress: (activity, done, total) => {
+            if (member) events.emit("progress", { activity, fleet: member.fleet, key: member.key, done, total });
+          },
+          warn: (message) => void this.warnings.add(printable(member ? `${member.key}: ${message}` : message)),
+          once: (key, read) => this.once(`${name}\0${key}`, read),
+        });
+      });
     } catch (cause) {
       const isOverdue = cause === own?.reason && !this.signal.aborted;
       if (isDroverError(cause)) throw member && isOverdue ? new WriteTimeout(cause) : cause;

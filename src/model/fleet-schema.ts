@@ -5,6 +5,7 @@ import { readSize } from "../base/units.js";
 import { rolloutPolicyShape, surgeSchema } from "../rollout/policy-schema.js";
 import { normalizeAddress, readAddress } from "./address.js";
 import { LIMITS } from "./limits.js";
+import { vmHealthSchema } from "./probes.js";
 
 const isWellFormed = (value: string): boolean => !/[\0\p{Cs}]/u.test(value);
 const text = (longest: number) =>
@@ -134,6 +135,8 @@ export const vmShape = { name: word, key: z.optional(word), ...overrideShape };
 export const templateSchema = fields(templateShape);
 export const vmSchema = fields(vmShape);
 
+const rolloutShape = { ...rolloutPolicyShape, health: z.optional(vmHealthSchema) };
+
 export const groupShape = {
   name: word,
   formerly: z.optional(list(word)),
@@ -148,7 +151,7 @@ export const groupShape = {
   spread: z.optional(z.enum(["require", "prefer", "none"])),
   spreadOver: z.optional(word),
   after: z.optional(list(word)),
-  rollout: z.optional(fields({ ...rolloutPolicyShape, surge: z.optional(surgeSchema) })),
+  rollout: z.optional(fields({ ...rolloutShape, surge: z.optional(surgeSchema) })),
 };
 
 const imageSchema = fields({
@@ -171,7 +174,7 @@ export const fleetShape = {
   defaults: z.optional(templateSchema),
   vms: z.optional(list(vmSchema, LIMITS.vms)),
   groups: z.optional(list(fields(groupShape), LIMITS.vms)),
-  rollout: z.optional(fields(rolloutPolicyShape)),
+  rollout: z.optional(fields(rolloutShape)),
 };
 
 export const fleetSchema = fields(fleetShape);

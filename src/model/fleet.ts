@@ -1,6 +1,7 @@
 import type { Spread } from "../base/spread.js";
 import type { Duration, Size } from "../base/units.js";
 import type { RolloutPolicy } from "../rollout/policy.js";
+import type { VmHealth } from "./probes.js";
 import type { Vm } from "./vm.js";
 
 declare global {
@@ -20,7 +21,7 @@ export interface Fleet {
   vms?: VmSpec[];
   groups?: GroupSpec[];
   /** How the VMs outside groups are changed. By default, one at a time. */
-  rollout?: RolloutPolicy<Vm>;
+  rollout?: VmRollout;
 }
 
 /** A qcow2 or raw disk image on the web, which may be packed with gzip, xz or zstd. */
@@ -60,8 +61,14 @@ export interface GroupSpec {
 /** What one counted member has beyond its group's `vm`. */
 export type MemberOverride = Omit<VmSpec, "name" | "key">;
 
+/** A rollout policy for VMs, whose probes can also ask the guest. */
+export interface VmRollout extends Omit<RolloutPolicy<Vm>, "health"> {
+  /** What a changed VM must pass, and what every VM must pass to count as available. */
+  health?: VmHealth;
+}
+
 /** A group's rollout policy. */
-export interface GroupRollout extends RolloutPolicy<Vm> {
+export interface GroupRollout extends VmRollout {
   /** Temporary spare members that hold the floor during a rollout: a count or a percentage. */
   surge?: number | string;
 }

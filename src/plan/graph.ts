@@ -1,7 +1,7 @@
 import { listed } from "../base/text.js";
+import type { DesiredGroup } from "../model/desired.js";
+import type { VmRollout } from "../model/fleet.js";
 import type { Mark } from "../model/mark.js";
-import type { Vm } from "../model/vm.js";
-import type { RolloutPolicy } from "../rollout/policy.js";
 import type { Plan } from "./plan.js";
 import { appendTo } from "./state/world.js";
 import type { Member, Task } from "./task.js";
@@ -11,7 +11,9 @@ export interface GroupRollout {
   readonly fleet: string;
   readonly group: string | null;
   /** Its `maxFailures` is a whole number, which the group's rollouts in one graph share. */
-  readonly policy: RolloutPolicy<Vm> & { maxFailures?: number | undefined };
+  readonly policy: VmRollout & { maxFailures?: number | undefined };
+  /** The group's declaration, for what its probes need to know of each member. */
+  readonly declared?: DesiredGroup | undefined;
   readonly floor: number;
   readonly batches: readonly number[];
   readonly tasks: readonly Task[];

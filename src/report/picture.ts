@@ -1,8 +1,8 @@
 import { bar, clip, widthOf, wrap } from "../base/layout.js";
 import { type Paint, painter } from "../base/paint.js";
 import { listed, plural, printable } from "../base/text.js";
+import type { Resilience } from "../cluster/operations/host-types.js";
 import type { Host, Vm } from "../model/vm.js";
-import type { Resilience } from "../placement/types.js";
 import type { FormatOptions } from "../plan/format.js";
 import { appendTo } from "../plan/state/world.js";
 

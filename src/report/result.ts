@@ -41,6 +41,7 @@ function formatFindings(result: AnyResult): string[] {
     ...breaches.map(({ host, name, reason }) =>
       printable(`Broken rule on ${host}${name ? `, ${name}` : ""}: ${reason}`),
     ),
+    ...(result.waves ?? []).flatMap(({ hosts }, index) => named(`Wave ${index + 1}`, hosts)),
     ...named("Hosts done", result.done),
     ...named("Hosts done earlier", result.skipped),
     ...named("Fenced", result.fenced),

@@ -8,6 +8,13 @@ import type { Run } from "./run.js";
 /** Resolves once the item has been healthy for `minReady`, on looks that all began after this call. */
 export type Gate<T> = (item: T, signal: AbortSignal) => Promise<void>;
 
+/** A health check's answer that waiting will not change, so the gate fails at once. */
+export class LastingFault extends DroverError {
+  constructor(message: string) {
+    super("unhealthy", message);
+  }
+}
+
 interface Fault {
   text: string;
   cause?: unknown;
@@ -58,6 +65,7 @@ export function createGate<T>(run: Run<T>, runSignal: AbortSignal): Gate<T> {
       const prober = new Prober(run, signal);
       for (let since: number | undefined; ; ) {
         const fault = await findFault(item, prober, signal);
+        if (fault?.cause instanceof LastingFault) throw fault.cause;
         last = fault ?? last;
         since = fault ? undefined : (since ?? clock.now());
         const leftMs = since === undefined ? intervalMs : since + minReadyMs - clock.now();
@@ -67,13 +75,15 @@ export function createGate<T>(run: Run<T>, runSignal: AbortSignal): Gate<T> {
     };
     try {
       await withDeadline({ clock, signal: outer, timeoutMs: healthTimeoutMs + minReadyMs, what: "health" }, watch);
-    } catch {
+    } catch (error) {
       throwIfAborted(outer);
+      const evidence = (await run.job.evidence?.(item)) ?? "";
+      if (error instanceof LastingFault) throw new DroverError("unhealthy", error.message + evidence);
       const goal = minReadyMs > 0 ? `stay healthy for ${formatDuration(minReadyMs)}` : "become healthy";
       const message =
         `It did not ${goal} within ${formatDuration(healthTimeoutMs)}. ${last.text} ` +
         "Check the change and the probe, or raise healthTimeout.";
-      throw new DroverError("unhealthy", message, { cause: last.cause });
+      throw new DroverError("unhealthy", message + evidence, { cause: last.cause });
     }
   };
 }

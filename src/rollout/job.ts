@@ -25,6 +25,10 @@ export interface RolloutJob<T> {
   /** The platform's fresh view: is each running? `undefined` for unknown, which is neither available nor down. */
   observe?: ((items: T[], signal: AbortSignal) => Promise<readonly (boolean | undefined)[]>) | undefined;
   health?: HealthCheck<T> | undefined;
+  /** How long `health` itself may take, where the policy does not say. */
+  healthPatienceMs?: number | undefined;
+  /** Text to end the error of a failed gate with. It must not reject. */
+  evidence?: ((item: T) => Promise<string>) | undefined;
   /** For errors. */
   nameOf?: ((item: T) => string | undefined) | undefined;
   /** By default true. */

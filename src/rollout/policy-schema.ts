@@ -28,7 +28,7 @@ const name = z.string().check(z.minLength(1));
 const headerValue = z.string().check(z.regex(/^[\t -~]*$/, { error: "Expected one line of ASCII text." }));
 const headerName = z.string().check(z.regex(/^[\w!#$%&'*+.^`|~-]+$/));
 
-export const probeSchema = fields({
+export const probeShape = {
   http: z.optional(
     fields({
       port: z.optional(port),
@@ -46,12 +46,14 @@ export const probeSchema = fields({
   via: z.optional(name),
   ssh: z.optional(z.record(z.string(), z.unknown())),
   timeout: z.optional(positiveDuration),
-}).check(
+};
+
+const probeSchema = fields(probeShape).check(
   z.refine(({ http, tcp }) => (http === undefined) !== (tcp === undefined), { error: 'Give one of "http" and "tcp".' }),
 );
 
 // Reports the wrong kind, so that a faulty probe is explained as a probe.
-const healthCheck = z.custom<HealthCheck<unknown>>().check(
+export const healthCheck = z.custom<HealthCheck<unknown>>().check(
   z.check(({ value, issues }) => {
     if (typeof value !== "function") issues.push({ code: "invalid_type", expected: "function", input: value });
   }),

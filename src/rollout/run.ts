@@ -3,7 +3,7 @@ import { plural } from "../base/text.js";
 import { parseDuration } from "../base/units.js";
 import { resolveAmount } from "./budget.js";
 import type { Outcome, RolloutJob, Stop } from "./job.js";
-import type { Happening, RolloutPolicy } from "./policy.js";
+import type { Happening } from "./policy.js";
 
 /** An item or a bystander, and what the run knows of it. */
 export interface Member<T> {
@@ -33,10 +33,10 @@ export interface Timings {
 
 const PROBE_PATIENCE_MS = 30_000;
 
-function readTimings<T>(policy: RolloutPolicy<T>): Timings {
+function readTimings<T>({ policy, healthPatienceMs = 0 }: RolloutJob<T>): Timings {
   const { health, healthInterval = "1s", healthTimeout = "5m", minReady = "0s", floorTimeout = healthTimeout } = policy;
   const healthTimeoutMs = parseDuration(healthTimeout);
-  const ownTimeoutMs = typeof health === "object" && health.timeout ? parseDuration(health.timeout) : 0;
+  const ownTimeoutMs = typeof health === "object" && health.timeout ? parseDuration(health.timeout) : healthPatienceMs;
   return {
     intervalMs: parseDuration(healthInterval),
     healthTimeoutMs,
@@ -68,7 +68,7 @@ export class Run<T> {
       healthySince: Number.NEGATIVE_INFINITY,
       alwaysDown: undefined,
     });
-    this.timings = readTimings(job.policy);
+    this.timings = readTimings(job);
     this.changing = job.items.map((item) => enrol(item, job.isDisruptive?.(item) ?? true));
     this.everyone = this.changing.concat((job.bystanders ?? []).map((item) => enrol(item, false)));
     this.available = this.everyone.length;

@@ -20,7 +20,7 @@ export interface Channel {
 
 /** Enough that a steady transfer moves in large batches. Only a stalled one holds this much. */
 export const BUFFER_BYTES = 1024 * 1024;
-const STDERR_BYTES = 16 * 1024;
+export const STDERR_BYTES = 16 * 1024;
 
 /** An SSH channel with the manners of a `net.Socket`, so that TLS and HTTP clients can run on it. */
 export class SshStream extends Duplex {

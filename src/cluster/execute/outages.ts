@@ -1,6 +1,7 @@
 import { messageOf } from "../../base/errors.js";
 import { sameJson } from "../../base/json.js";
 import { lostHostOf } from "../../model/pending.js";
+import { findHandsOff } from "../../plan/state/hands-off.js";
 import { answers, isLeftBehind } from "../../plan/state/outage.js";
 import { isMarked, type MarkedGuest } from "../../plan/state/presence.js";
 import { type Guest, guestsOf, type Outage } from "../../plan/state/world.js";
@@ -50,7 +51,8 @@ function staleCopies({ world, censuses }: Survey): MarkedGuest[] {
         : [],
     ),
   );
-  return [...noted.filter(({ mark }) => censuses.has(mark.fleet)), ...outranked];
+  const isHandsOff = findHandsOff(world);
+  return [...noted, ...outranked].filter(({ mark }) => censuses.has(mark.fleet) && !isHandsOff(mark));
 }
 
 /** Clears the stale copies off hosts that have returned, touching no disk, and ends their outages. It gives warnings. */

@@ -1,5 +1,5 @@
 import { DroverError, isDroverError, messageOf } from "../../base/errors.js";
-import { plural, printable, printableLines } from "../../base/text.js";
+import { plural, printableLines } from "../../base/text.js";
 import { describeHeldBack, type GroupRollout, type Work } from "../../plan/graph.js";
 import type { Step } from "../../plan/plan.js";
 import { byKeyOrder } from "../../plan/state/census.js";
@@ -59,7 +59,7 @@ export class Progress {
       this.errors.push(error);
       this.failures.set(groupOf(step), this.failuresIn(step) + 1);
       result.outcome = outcome.reverted ? "reverted" : error.outcomeUnknown ? "unknown" : "failed";
-      result.error = { code: error.code, message: error.message + printableLines(revertNote) };
+      result.error = { code: error.code, message: withNote(error.message, printableLines(revertNote)) };
     }
     this.ended.set(step, result);
     if (this.started.has(step)) this.events.emit("step:end", result);
@@ -103,7 +103,7 @@ export class Progress {
       ...describeHeldBack(this.work.nodes),
       ...result.blocked.map(({ key, reason }) => `${key} is blocked: ${reason}`),
     ];
-    const lines = faults.slice(0, FAULTS_SHOWN).map((fault) => `\n  ${printable(fault)}`);
+    const lines = faults.slice(0, FAULTS_SHOWN).map((fault) => `\n  ${fault.replaceAll("\n", "\n    ")}`);
     if (faults.length > FAULTS_SHOWN) lines.push(`\n  and ${faults.length - FAULTS_SHOWN} more`);
     const done = result.steps.filter(({ outcome }) => outcome === "done").length;
     const message = `${done} of ${plural(result.steps.length, "step")} done. Remove the cause and run it again to finish.${lines.join("")}`;
@@ -113,6 +113,9 @@ export class Progress {
     throw new ApplyError(code, message, result, { cause, vm: cause?.vm, host: cause?.host, step: cause?.step });
   }
 }
+
+/** Adds to the first line, so that a quoted console stays at the end. */
+const withNote = (message: string, note: string): string => message.replace(/$/m, () => note);
 
 const endsEverything = ({ code }: DroverError): boolean =>
   code === "aborted" || code === "closed" || code === "lease-lost";
@@ -125,7 +128,7 @@ function describeFault({ key, action, outcome, error }: StepResult): string[] {
     (outcome === "reverted" && ` ${key} was reverted, and is healthy again as it was before.`) ||
     (outcome === "unknown" && " The step may have taken effect.") ||
     "";
-  return error ? [`${key} (${action}): ${error.message}${ending}`] : [];
+  return error ? [`${key} (${action}): ${withNote(error.message, ending)}`] : [];
 }
 
 /** The error, with the VM, host and step that it belongs to. */

@@ -1,12 +1,13 @@
 import { DroverError, messageOf } from "../../base/errors.js";
+import type { VmRollout } from "../../model/fleet.js";
 import { isPending, owesHooks } from "../../model/pending.js";
 import type { Vm } from "../../model/vm.js";
 import type { GroupRollout } from "../../plan/graph.js";
 import { type Member, staysDown, type Task } from "../../plan/task.js";
 import { runRollout } from "../../rollout/executor.js";
 import type { RolloutJob, Stop } from "../../rollout/job.js";
-import type { HealthCheck, RolloutPolicy } from "../../rollout/policy.js";
-import { runProbe } from "../../rollout/probe.js";
+import type { RolloutPolicy } from "../../rollout/policy.js";
+import { checkHealth, type Patient, patienceFor, quoteConsole } from "../guest/health.js";
 import { lookAt } from "../observe/members.js";
 import { isVm, toVm } from "../observe/views.js";
 import type { Session } from "../session.js";
@@ -46,25 +47,8 @@ function viewOf({ member, task, lastView }: Item): Vm {
   return lastView && !isVm(member) ? lastView : toVm(member, { name, group, host });
 }
 
-async function healthOf(session: Session, { health }: RolloutPolicy<Vm>): Promise<HealthCheck<Item> | undefined> {
-  if (!health) return undefined;
-  if (typeof health === "function") return (item, context) => health(viewOf(item), context);
-  const { runtime } = session;
-  const dial = await runtime.routes.dialFor(health);
-  return async (item, { signal }) => {
-    const { guest, driver } = item.member;
-    if (guest && runtime.driver(driver).probe) {
-      return session.read(driver, "a probe", async (it, context) => (await it.probe?.(guest, context)) ?? false);
-    }
-    const { address } = viewOf(item);
-    if (address === null && guest?.addressHint)
-      throw new DroverError("unhealthy", `It has no address yet: ${guest.addressHint}.`);
-    return runProbe(health, address, { clock: runtime.clock, signal, dial });
-  };
-}
-
 /** The user's callbacks take VMs. */
-function policyForItems({ health, order, before, after, approve, ...rest }: RolloutPolicy<Vm>): RolloutPolicy<Item> {
+function policyForItems({ health, order, before, after, approve, ...rest }: VmRollout): RolloutPolicy<Item> {
   // The number of parameters tells a rank from a comparator.
   const rank = order && ((item: Item) => (order as (vm: Vm) => number)(viewOf(item)));
   return {
@@ -110,6 +94,8 @@ export async function runGroupRollout(
   const items = tasks.map(
     (task): Item => ({ name: task.step.key, member: task.member, task, handler: handlerFor(executing, task) }),
   );
+  const { health } = policy;
+  const patientOf = (item: Item): Patient => ({ member: item.member, view: viewOf(item), group: rollout.declared });
   const isQuiet = ({ task }: Item): boolean => task?.kind === "converge" && task.quiet;
 
   const job: RolloutJob<Item> = {
@@ -121,7 +107,9 @@ export async function runGroupRollout(
     policy: { ...policyForItems(policy), maxFailures },
     nameOf: ({ name }) => name,
     observe: items.every(isQuiet) ? undefined : (seen) => observeItems(session, seen),
-    health: await healthOf(session, policy),
+    health: health && ((item, { signal }) => checkHealth(session, health, patientOf(item), signal)),
+    healthPatienceMs: patienceFor(health),
+    evidence: (item) => quoteConsole(session, patientOf(item)),
     isDisruptive: ({ task }) => task?.disruptive ?? false,
     isUnfinished: ({ member }) => isPending(member.guest?.mark),
     // A move that was cut off is gated by the change that follows it, which may have to start the VM.

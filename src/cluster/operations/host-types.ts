@@ -6,6 +6,7 @@ import type { GuestVerdict, Unmovable } from "../../plan/hosts/drain.js";
 import type { StrandedVm } from "../../plan/hosts/failover.js";
 import type { Result } from "../result.js";
 
+export type { Resilience, ResilienceVerdict, Scenario, Tolerance } from "../../placement/types.js";
 export type { GuestVerdict, StrandedVm, Unmovable };
 
 /** The options of `cluster.migrate`. */

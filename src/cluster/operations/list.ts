@@ -2,7 +2,7 @@ import * as z from "zod/mini";
 import type { CallOptions } from "../../base/call.js";
 import { isOwnedBy } from "../../model/owners.js";
 import type { Host, Vm } from "../../model/vm.js";
-import { byKeyOrder, takeCensus } from "../../plan/state/census.js";
+import { byKeyOrder, type Census, takeCensus } from "../../plan/state/census.js";
 import { isMarked } from "../../plan/state/presence.js";
 import { guestsOf } from "../../plan/state/world.js";
 import { type Member, memberOf, recordedMember } from "../../plan/task.js";
@@ -27,6 +27,20 @@ export async function hosts(runtime: Runtime, options: CallOptions = {}): Promis
   );
 }
 
+/** The VMs that exist or may, in order. */
+export function membersOf(censuses: Iterable<Census>): Member[] {
+  const members = [...censuses].flatMap(({ byUid }) =>
+    [...byUid.values()].flatMap((presence): Member[] => {
+      if (presence.status === "present") return [memberOf(presence.guest, presence.record)];
+      if (presence.status !== "unknown" && presence.status !== "conflict") return [];
+      const copy = presence.status === "conflict" ? presence.copies.find(isMarked) : undefined;
+      if (presence.record) return [recordedMember(presence.record)];
+      return copy ? [memberOf({ ...copy, state: "unknown" }, undefined)] : [];
+    }),
+  );
+  return members.sort((a, b) => (a.fleet === b.fleet ? byKeyOrder(a.key, b.key) : byKeyOrder(a.fleet, b.fleet)));
+}
+
 export async function vms(runtime: Runtime, options: VmsOptions = {}): Promise<Vm[]> {
   checkOptions("vms", options, { fleet: z.optional(word), owner: z.optional(word) });
   const { fleet, owner, signal } = options;
@@ -41,18 +55,8 @@ export async function vms(runtime: Runtime, options: VmsOptions = {}): Promise<V
     for (const { mark } of fleet === undefined ? guestsOf(world).filter(isMarked) : []) {
       if (!censuses.has(mark.fleet)) censuses.set(mark.fleet, takeCensus(mark.fleet, world));
     }
-    const members = [...censuses.values()].flatMap(({ byUid }) =>
-      [...byUid.values()].flatMap((presence): Member[] => {
-        if (presence.status === "present") return [memberOf(presence.guest, presence.record)];
-        if (presence.status !== "unknown" && presence.status !== "conflict") return [];
-        const copy = presence.status === "conflict" ? presence.copies.find(isMarked) : undefined;
-        if (presence.record) return [recordedMember(presence.record)];
-        return copy ? [memberOf({ ...copy, state: "unknown" }, undefined)] : [];
-      }),
-    );
-    return members
+    return membersOf(censuses.values())
       .filter(({ guest, record }) => owner === undefined || isOwnedBy(guest?.mark ?? record?.mark, owner))
-      .sort((a, b) => (a.fleet === b.fleet ? byKeyOrder(a.key, b.key) : byKeyOrder(a.fleet, b.fleet)))
       .map((member) => toVm(member));
   });
 }

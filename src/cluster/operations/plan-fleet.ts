@@ -1,11 +1,14 @@
 import { randomUUID } from "node:crypto";
 import { mapLimited } from "../../base/concurrency.js";
 import { isDroverError, messageOf, type Problem, throwIfAborted, ValidationError } from "../../base/errors.js";
+import { parse } from "../../base/schema.js";
 import type { Intent, Mobility } from "../../drivers/driver.js";
 import type { LostVm } from "../../drivers/observed.js";
 import type { DesiredFleet } from "../../model/desired.js";
 import { expandFleet } from "../../model/expand.js";
+import type { Fleet } from "../../model/fleet.js";
 import type { Claimant } from "../../model/owners.js";
+import { probesOf } from "../../model/probes.js";
 import { type ApplyInput, type ApplyWork, planApply } from "../../plan/fleet/apply.js";
 import { type Candidate, mayMove } from "../../plan/fleet/assign.js";
 import { checkSubjects } from "../../plan/fleet/check.js";
@@ -25,6 +28,7 @@ import type { Task } from "../../plan/task.js";
 import { planAssessedRemovals } from "../observe/removals.js";
 import { type Survey, survey } from "../observe/world.js";
 import type { Session } from "../session.js";
+import { word } from "./call-options.js";
 
 const READS_AT_ONCE = 32;
 
@@ -38,6 +42,14 @@ export function declare(input: unknown): Declared {
   const { fleet, problems } = expandFleet(input);
   if (!fleet) throw new ValidationError("The fleet", problems);
   return { fleet, problems };
+}
+
+/** A fleet by its name, or by a declaration that has no faults. */
+export function readFleet(fleet: Fleet | string): { name: string; declared?: DesiredFleet } {
+  if (typeof fleet === "string") return { name: parse(word, fleet, "The fleet's name") };
+  const { fleet: declared, problems } = declare(fleet);
+  if (problems.length > 0) throw new ValidationError("The fleet", problems);
+  return { name: declared.name, declared };
 }
 
 /** How a VM can move. Whatever keeps the driver from telling is a reason why it cannot. */
@@ -149,10 +161,11 @@ export async function planFleet(
   const vms = fleet.groups.flatMap(({ members }) => members);
   try {
     for (const { policy, path } of fleet.groups) {
-      if (typeof policy.health !== "object") continue;
-      await runtime.routes.dialFor(policy.health).catch((error: unknown) => {
-        findings.add({ path: `${path && `${path}.`}rollout.health`, message: messageOf(error) });
-      });
+      for (const probe of probesOf(policy.health).filter(({ via, exec, cloudInit }) => via ?? exec ?? cloudInit)) {
+        await runtime.routes.check(probe).catch((error: unknown) => {
+          findings.add({ path: `${path && `${path}.`}rollout.health`, message: messageOf(error) });
+        });
+      }
     }
     const seen = await survey(session, ({ byKey }) =>
       vms.every(({ key, formerly }) => [key, ...formerly].some((it) => byKey.has(it))),

@@ -2,12 +2,10 @@ import { randomUUID } from "node:crypto";
 import * as z from "zod/mini";
 import type { CallOptions } from "../../base/call.js";
 import { mapLimited } from "../../base/concurrency.js";
-import { DroverError, isDroverError, ValidationError } from "../../base/errors.js";
+import { DroverError, isDroverError } from "../../base/errors.js";
 import { canonicalJson } from "../../base/json.js";
-import { parse } from "../../base/schema.js";
 import { listed } from "../../base/text.js";
 import type { FoundSnapshot, SnapshotIntent } from "../../drivers/capabilities.js";
-import type { DesiredFleet } from "../../model/desired.js";
 import type { Fleet } from "../../model/fleet.js";
 import { LIMITS } from "../../model/limits.js";
 import { nameSelection } from "../../plan/fleet/restart.js";
@@ -33,7 +31,7 @@ import type { Result, StepResult } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import { type Session, withSession } from "../session.js";
 import { checkOptions, flag, word } from "./call-options.js";
-import { declare } from "./plan-fleet.js";
+import { readFleet } from "./plan-fleet.js";
 
 const READS_AT_ONCE = 16;
 
@@ -87,13 +85,6 @@ const nameSchema = word.check(
   z.maxLength(LIMITS.nameLength),
   z.regex(/^[^\p{Cc}\p{Cs}]*$/u, { error: "Remove the control character." }),
 );
-
-function readFleet(fleet: Fleet | string): { name: string; declared?: DesiredFleet } {
-  if (typeof fleet === "string") return { name: parse(word, fleet, "The fleet's name") };
-  const { fleet: declared, problems } = declare(fleet);
-  if (problems.length > 0) throw new ValidationError("The fleet", problems);
-  return { name: declared.name, declared };
-}
 
 const listOf = (session: Session, member: Present): Promise<FoundSnapshot[]> => {
   const snapshots = snapshotsOf(session, member);

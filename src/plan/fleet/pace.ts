@@ -143,13 +143,18 @@ function paceGroup(fleet: string, tasks: Budgeted, early: Set<Task>): Omit<Pacin
   const paced = (own: Task[], batches: number[]): GroupRollout => ({
     fleet,
     group: name,
+    declared: group,
     policy,
     floor,
     batches,
     tasks: own,
     peers,
   });
-  const unpaced = (own: Task[]): GroupRollout => ({ ...freeRollout(fleet, name, own), policy: unbatched });
+  const unpaced = (own: Task[]): GroupRollout => ({
+    ...freeRollout(fleet, name, own),
+    declared: group,
+    policy: unbatched,
+  });
   // No failed move is put up with, since what follows it counts on the room.
   const moving = (move: Task): GroupRollout => ({ ...paced([move], [1]), policy: { ...policy, maxFailures: 0 } });
   const among = (own: Task[], isEarly: boolean): Task[] => own.filter((task) => early.has(task) === isEarly);

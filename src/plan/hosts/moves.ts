@@ -12,8 +12,8 @@ export interface HostWork extends Work {
 
 /** A rollout under the group's gate and hooks. Only one that takes the member down waits for the floor. */
 export function gatedRollout(roster: Roster, task: Task): GroupRollout {
-  const { policy, floor, peers } = roster.paceOf(task.member);
-  const rollout = { ...freeRollout(task.member.fleet, task.step.group, [task]), policy };
+  const { policy, declared, floor, peers } = roster.paceOf(task.member);
+  const rollout = { ...freeRollout(task.member.fleet, task.step.group, [task]), policy, declared };
   return task.disruptive ? { ...rollout, floor, peers } : rollout;
 }
 

@@ -1,9 +1,8 @@
 import type { Mobility } from "../../drivers/driver.js";
-import type { DesiredFleet } from "../../model/desired.js";
+import type { DesiredFleet, DesiredGroup } from "../../model/desired.js";
+import type { VmRollout } from "../../model/fleet.js";
 import { needsApply } from "../../model/pending.js";
-import type { Vm } from "../../model/vm.js";
 import { resolveFloor } from "../../rollout/budget.js";
-import type { RolloutPolicy } from "../../rollout/policy.js";
 import { sizeOf } from "../fleet/pace.js";
 import type { Census } from "../state/census.js";
 import { findHandsOff, HANDS_OFF, type HandsOffTest } from "../state/hands-off.js";
@@ -17,7 +16,8 @@ export type Present = Member & { guest: MarkedGuest };
 /** What a step that takes a member down must honour. */
 export interface Pace {
   /** Empty unless the fleet's declaration was given. */
-  policy: Omit<RolloutPolicy<Vm>, "maxFailures">;
+  policy: Omit<VmRollout, "maxFailures">;
+  declared: DesiredGroup | undefined;
   floor: number;
   peers: Member[];
   /** The group has a health probe that this operation was not given. */
@@ -102,7 +102,7 @@ export class Roster {
     const declaredFloor = group ? resolveFloor(group.policy, sizeOf(group)) : 0;
     const floor = peers.reduce((most, peer) => Math.max(most, markOf(peer)?.rules.floor ?? 0), declaredFloor);
     const { serial, approve, maxFailures, onFailure, ...policy } = group?.policy ?? {};
-    return { policy, floor, peers, isBlind: rules?.probed === true && !group?.policy.health };
+    return { policy, declared: group, floor, peers, isBlind: rules?.probed === true && !group?.policy.health };
   }
 
   /** Why the member may not go down while `alsoDown` others of its group are. */

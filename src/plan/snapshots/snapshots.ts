@@ -208,7 +208,7 @@ class SnapshotPlanner {
     const batches = "batches" in budget ? budget.batches : [1];
     const window = Math.max(0, Math.min(size - floor, Math.max(...new Set(batches))));
     this.rollouts.push({ group, size, floor, window, batches, surge: 0 });
-    return { fleet, group, policy, floor, batches, tasks, peers };
+    return { fleet, group, declared: roster.paceOf(member).declared, policy, floor, batches, tasks, peers };
   }
 
   /** Groups that restart keep the order that `after` gives them. */
