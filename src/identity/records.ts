@@ -7,7 +7,7 @@ import { check, parse } from "../base/schema.js";
 import { printable } from "../base/text.js";
 import { damaged, FORMAT, openFormat } from "./format.js";
 import type { Store, StoreEntry } from "./store.js";
-import { listBySummary, summarize } from "./summary.js";
+import { listBySummary, noteWrite } from "./summary.js";
 import { withDroppedFields } from "./unknown-fields.js";
 
 export interface Versioned<T> {
@@ -32,8 +32,6 @@ export interface RecordSet<T> {
   /** With `swap`, the two halves of `update`, for a change that spans records. */
   read(name: string, options?: CallOptions): Promise<Versioned<T> | undefined>;
   swap(name: string, version: string | undefined, next: T | undefined, options?: CallOptions): Promise<boolean>;
-  /** Makes later listings cheap, for a set that `isLarge`. */
-  summarize(options?: CallOptions): Promise<void>;
 }
 
 /** What sets some records apart from the usual ones. */
@@ -90,6 +88,7 @@ export function recordSet<T>(
   }
 
   async function write(key: string, version: string | undefined, stored: Json | undefined, options?: CallOptions) {
+    if (isLarge) noteWrite(store, prefix, key);
     try {
       return await store.compareAndSwap(key, version, stored, options);
     } catch (error) {
@@ -108,7 +107,6 @@ export function recordSet<T>(
     read,
     swap: async (name, version, next, options) =>
       write(prefix + name, version, next === undefined ? undefined : seal(prefix + name, next), options),
-    summarize: (options) => summarize(store, prefix, options),
     get: async (name, options) => (await read(name, options))?.value,
     async list(options) {
       const entries = await (isLarge ? listBySummary(store, prefix, options) : store.list(prefix, options));

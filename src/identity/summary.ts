@@ -6,7 +6,7 @@ import { pause } from "../base/pause.js";
 import { byKey, type Store, type StoreEntry } from "./store.js";
 
 /** Below this many entries, or this many changes, a summary saves too few reads to be worth its writes. */
-export const FEW_ENTRIES = 16;
+const FEW_ENTRIES = 16;
 const ENTRIES_A_PAGE = 500;
 
 /** A copy of what a tag stands for. `null` is the marker of a deleted key. */
@@ -15,6 +15,21 @@ type Copy = [tag: string, entry: StoreEntry | null];
 const pageSchema = z.array(
   z.tuple([z.string(), z.nullable(z.object({ key: z.string(), version: z.string(), value: z.custom<Json>() }))]),
 );
+
+/** For each store and prefix, the changes that this process knows a summary to lack, as far as they need counting. */
+const lacking = new WeakMap<Store, Map<string, { listed: number; written: Set<string> }>>();
+
+function lackOf(store: Store, prefix: string): { listed: number; written: Set<string> } {
+  const prefixes = lacking.get(store) ?? new Map();
+  lacking.set(store, prefixes);
+  if (!prefixes.has(prefix)) prefixes.set(prefix, { listed: 0, written: new Set() });
+  return prefixes.get(prefix);
+}
+
+export function noteWrite(store: Store, prefix: string, key: string): void {
+  const { written } = lackOf(store, prefix);
+  if (written.size < FEW_ENTRIES) written.add(key);
+}
 
 const pagesOf = (prefix: string): string => `summaries/${encodeURIComponent(prefix)}/`;
 
@@ -51,14 +66,18 @@ async function relist(store: Store, prefix: string, pages: StoreEntry[], options
  */
 export async function listBySummary(store: Store, prefix: string, options?: CallOptions): Promise<StoreEntry[]> {
   const pages = store.relist ? await readPages(store, prefix, options) : [];
-  if (pages.length === 0) return store.list(prefix, options);
-  const { kept, read } = await relist(store, prefix, pages, options);
+  if (pages.length === 0) {
+    const entries = await store.list(prefix, options);
+    lackOf(store, prefix).listed = entries.length;
+    return entries;
+  }
+  const { kept, read, changes } = await relist(store, prefix, pages, options);
+  lackOf(store, prefix).listed = changes;
   return [...kept.flatMap(([, entry]) => entry ?? []), ...read.flatMap(({ entry }) => entry ?? [])].sort(byKey);
 }
 
 /** Writes the summary anew if many entries have changed, and removes it if few are left. */
-export async function summarize(store: Store, prefix: string, options?: CallOptions): Promise<void> {
-  if (!store.relist) return;
+async function summarize(store: Store, prefix: string, options?: CallOptions): Promise<void> {
   const pages = await readPages(store, prefix, options);
   const { kept, read, changes } = await relist(store, prefix, pages, options);
   const copies = [...kept, ...read.flatMap(({ tag, entry }): Copy[] => (tag ? [[tag, entry ?? null]] : []))];
@@ -73,4 +92,14 @@ export async function summarize(store: Store, prefix: string, options?: CallOpti
     stale.delete(key);
   }
   for (const [key, version] of stale) await store.compareAndSwap(key, version, undefined, options);
+}
+
+/** Renews the summaries of those listed or written prefixes that lack many changes. Only a writer may call it. */
+export async function renewSummaries(store: Store, options?: CallOptions): Promise<void> {
+  const prefixes = (store.relist && lacking.get(store)) ?? new Map();
+  for (const [prefix, { listed, written }] of [...prefixes]) {
+    if (listed + written.size < FEW_ENTRIES) continue;
+    prefixes.delete(prefix);
+    await summarize(store, prefix, options);
+  }
 }

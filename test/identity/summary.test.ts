@@ -6,6 +6,7 @@ import { fileStore, memoryStore, type Store } from "drover";
 import { afterAll, describe, expect, it } from "vitest";
 import * as z from "zod/mini";
 import { recordSet } from "../../src/identity/records.js";
+import { renewSummaries } from "../../src/identity/summary.js";
 import { countingReads } from "../support/reads.js";
 
 const root = mkdtempSync(join(tmpdir(), "drover-summary-"));
@@ -17,7 +18,7 @@ async function filled(store: Store, count = 40) {
   for (let n = 0; n < count; n++) await numbers(store).update(`n${n}`, () => n);
   // A file gets its tag once it is older than a tick of the kernel's clock.
   await sleep(30);
-  await numbers(store).summarize();
+  await renewSummaries(store);
   return store;
 }
 
@@ -45,7 +46,7 @@ describe.each([
     expect((await numbers(store).list()).size).toBe(40);
 
     for (let n = 0; n < 40; n++) await numbers(store).update(`n${n}`, () => undefined);
-    await numbers(store).summarize();
+    await renewSummaries(store);
     expect(await store.list("")).toEqual([]);
   });
 });

@@ -1,5 +1,6 @@
 import { mapLimited } from "../../base/concurrency.js";
 import { abortError, DroverError, isDroverError, messageOf } from "../../base/errors.js";
+import { renewSummaries } from "../../identity/summary.js";
 import { isPending, restingOn } from "../../model/pending.js";
 import { tasksOf, type Work, type WorkNode } from "../../plan/graph.js";
 import { type Consent, guard } from "../../plan/guard.js";
@@ -118,6 +119,8 @@ export async function perform(
   // A reservation that is left behind lapses with the fleet's lock, and the next run lists the keys again.
   await withdrawReservations(session).catch(() => {});
   await noteKeys(session, tasksOf(work), work.members).catch(() => {});
+  // Without a summary the next run only reads more.
+  await renewSummaries(session.runtime.store, { signal: session.signal }).catch(() => {});
   progress.warnings.push(...session.warnings);
   session.warnings.clear();
   return progress.conclude();

@@ -13,6 +13,18 @@ import type { Session } from "../session.js";
 import { release, saveRecord } from "./writes.js";
 
 const STORE_WRITES_AT_ONCE = 32;
+const MOST_LOOKUPS = 16;
+
+/** At least those of `keys` that have a value. A few are looked up, so that they cost the same in a pool of any size. */
+async function findClaims(
+  { runtime: { registry }, signal }: Session,
+  pool: string,
+  keys: string[],
+): Promise<Set<string>> {
+  if (keys.length > MOST_LOOKUPS) return new Set((await registry.list(pool, { signal })).map(({ key }) => key));
+  const values = await Promise.all(keys.map((key) => registry.lookup(pool, key, { signal })));
+  return new Set(keys.filter((_, index) => values[index] !== undefined));
+}
 
 /**
  * Enters the values that marks hold and the pools lack. Those of every fleet that another store's runner wrote are
@@ -39,7 +51,11 @@ async function restoreClaims(
     const held = holders.flatMap(({ name, mark }) =>
       addressesIn(mark).flatMap((nic) => (nic.pool === pool ? [{ name, ...nic }] : [])),
     );
-    const known = new Set(held.length > 0 ? (await runtime.registry.list(pool, { signal })).map(({ key }) => key) : []);
+    const known = await findClaims(
+      session,
+      pool,
+      held.flatMap(({ claim }) => claim ?? []),
+    );
     await mapLimited(held, STORE_WRITES_AT_ONCE, async ({ name, claim, address }) => {
       if (claim === undefined || address === undefined || known.has(claim)) return;
       session.assertActive();

@@ -1,6 +1,6 @@
 import { isDroverError, messageOf, throwIfAborted } from "../../base/errors.js";
 import type { Inventory, Sighting, VmRef } from "../../drivers/observed.js";
-import { type Census, takeCensus } from "../../plan/state/census.js";
+import { type Census, takeCensuses } from "../../plan/state/census.js";
 import type { FleetBooks, Platform, Reservation, VmRecord, World } from "../../plan/state/world.js";
 import { guestOf } from "../../plan/state/world.js";
 import { fleetLock, type Session } from "../session.js";
@@ -153,7 +153,7 @@ export async function survey(session: Session, isExpected: (census: Census) => b
   const { clock, settings } = session.runtime;
   const count = (world: World): Survey => ({
     world,
-    censuses: new Map(session.fleets.map((fleet) => [fleet, takeCensus(fleet, world)])),
+    censuses: takeCensuses(session.fleets, world),
   });
   const deadline = clock.now() + settings.busyMs;
   for (;;) {

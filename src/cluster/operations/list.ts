@@ -2,7 +2,7 @@ import * as z from "zod/mini";
 import type { CallOptions } from "../../base/call.js";
 import { isOwnedBy } from "../../model/owners.js";
 import type { Host, Vm } from "../../model/vm.js";
-import { byKeyOrder, type Census, takeCensus } from "../../plan/state/census.js";
+import { byKeyOrder, type Census, takeCensuses } from "../../plan/state/census.js";
 import { isMarked } from "../../plan/state/presence.js";
 import { guestsOf } from "../../plan/state/world.js";
 import { type Member, memberOf, recordedMember } from "../../plan/task.js";
@@ -52,9 +52,9 @@ export async function vms(runtime: Runtime, options: VmsOptions = {}): Promise<V
 
   return withSession(runtime, { fleets, readOnly: true, signal }, async (session) => {
     const { world, censuses } = await survey(session);
-    for (const { mark } of fleet === undefined ? guestsOf(world).filter(isMarked) : []) {
-      if (!censuses.has(mark.fleet)) censuses.set(mark.fleet, takeCensus(mark.fleet, world));
-    }
+    const marked = fleet === undefined ? guestsOf(world).filter(isMarked) : [];
+    const unrecorded = new Set(marked.map(({ mark }) => mark.fleet).filter((name) => !censuses.has(name)));
+    for (const [name, census] of unrecorded.size > 0 ? takeCensuses(unrecorded, world) : []) censuses.set(name, census);
     return membersOf(censuses.values())
       .filter(({ guest, record }) => owner === undefined || isOwnedBy(guest?.mark ?? record?.mark, owner))
       .map((member) => toVm(member));

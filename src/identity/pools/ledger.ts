@@ -77,11 +77,6 @@ export class Ledger {
     return holders;
   }
 
-  /** Makes later calls of `holders` cheap. */
-  summarize(options: CallOptions): Promise<void> {
-    return this.claims.summarize(options);
-  }
-
   /** The value that `key` has. If it has none, what `search` proposes is tried until a value is won. */
   async assign(key: string, search: Search, call: CallOptions): Promise<string> {
     for (let race = 0; race < MOST_RACES; race++) {

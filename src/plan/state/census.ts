@@ -34,13 +34,17 @@ export interface Census {
 const NO_BOOKS: FleetBooks = { state: { wholeOn: [] }, records: new Map() };
 
 /** A recorded host that the configuration no longer lists counts as silent, and so does a guest that cannot be read. */
-function silencesOn(platform: Platform, missing: ReadonlySet<string | null>, gone: ReadonlySet<string>): Silence[] {
+function silencesOn(
+  { platform, opaque }: PlatformIndex,
+  missing: ReadonlySet<string | null>,
+  gone: ReadonlySet<string>,
+): Silence[] {
   const silent = new Map(platform.silent.map((silence) => [silence.host, silence]));
   const add = (host: string | null, reason: string): void => {
     if (!silent.has(host) && !(host !== null && gone.has(host))) silent.set(host, { host, reason });
   };
-  for (const { opaque, phase, host, id } of platform.guests) {
-    if (opaque && phase !== "busy") add(host, `VM ${id} cannot be read`);
+  for (const { phase, host, id } of opaque) {
+    if (phase !== "busy") add(host, `VM ${id} cannot be read`);
   }
   for (const host of platform.hosts.length > 0 ? missing : []) {
     if (host === null || platform.hosts.some(({ name }) => name === host)) continue;
@@ -59,16 +63,43 @@ function isAheadOfStore(guest: MarkedGuest, record: VmRecord | undefined, storeI
   return !record || (mark.generation > record.mark.generation && (mark.store !== storeId || !isPending(mark)));
 }
 
-/** A backup takes every fleet back, so another fleet's VM can show that the store is stale. */
-function isStaleForOthers(fleet: string, guests: readonly Guest[], world: World): boolean {
-  if (!world.otherRecords) return false;
+/** A backup takes every fleet back, so any of these fleets' VMs shows the others that the store is stale. */
+function findStaleFleets(guests: readonly MarkedGuest[], world: World): Set<string> {
+  if (!world.otherRecords) return new Set();
   const records = new Map(world.otherRecords.map((record) => [record.mark.uid, record]));
   const inFlight = new Set(world.reservations.map(({ uid }) => uid));
-  return guests.filter(isMarked).some((guest) => {
-    const { uid, store, fleet: its } = guest.mark;
-    const isWitness = its !== fleet && store === world.storeId && guest.state === "running" && !inFlight.has(uid);
-    return isWitness && isAheadOfStore(guest, records.get(uid) ?? world.fleets.get(its)?.records.get(uid), store);
+  const witnesses = guests.filter((guest) => {
+    const { uid, store, fleet } = guest.mark;
+    const isWitness = store === world.storeId && guest.state === "running" && !inFlight.has(uid);
+    return isWitness && isAheadOfStore(guest, records.get(uid) ?? world.fleets.get(fleet)?.records.get(uid), store);
   });
+  return new Set(witnesses.map(({ mark }) => mark.fleet));
+}
+
+/** A platform's guests, sorted once for the censuses of all fleets. */
+interface PlatformIndex {
+  platform: Platform;
+  evidenceOf: ReturnType<typeof indexGuests>;
+  /** By fleet. */
+  marked: Map<string, MarkedGuest[]>;
+  /** By the fleet that their marks seem to name. */
+  unreadable: Map<string, Guest[]>;
+  opaque: Guest[];
+  staleFleets: Set<string>;
+}
+
+function indexPlatform(platform: Platform, world: World): PlatformIndex {
+  const guests = platform.guests.filter(
+    (it) => !(it.opaque && it.host !== null && world.gone.has(it.host)) && !isLeftBehind(it, world),
+  );
+  const [marked, unreadable] = [new Map<string, MarkedGuest[]>(), new Map<string, Guest[]>()];
+  for (const guest of guests) if (isMarked(guest)) appendTo(marked, guest.mark.fleet, guest);
+  for (const guest of platform.guests) {
+    if (guest.unreadableMark?.fleet !== undefined) appendTo(unreadable, guest.unreadableMark.fleet, guest);
+  }
+  const opaque = platform.guests.filter((guest) => guest.opaque);
+  const staleFleets = findStaleFleets(guests.filter(isMarked), world);
+  return { platform, evidenceOf: indexGuests(guests), marked, unreadable, opaque, staleFleets };
 }
 
 /** A key that the store lists without a record may be a VM on a silent host. */
@@ -83,18 +114,16 @@ function addUnrecorded(census: Census, { state, records }: FleetBooks, world: Wo
   }
 }
 
-function surveyPlatform(census: Census, platform: Platform, world: World, { state, records }: FleetBooks): void {
-  const guests = platform.guests.filter(
-    (it) => !(it.opaque && it.host !== null && world.gone.has(it.host)) && !isLeftBehind(it, world),
-  );
-  const ours = guests.filter(isMarked).filter(({ mark }) => mark.fleet === census.fleet);
-  const evidenceOf = indexGuests(guests);
+function surveyPlatform(census: Census, index: PlatformIndex, world: World, { state, records }: FleetBooks): void {
+  const { platform, evidenceOf, staleFleets } = index;
+  const ours = index.marked.get(census.fleet) ?? [];
   const recorded = [...records.values()].filter(({ driver }) => driver === platform.name);
   const unseen = recorded.filter(({ mark, id }) => evidenceOf(mark.uid, id).marked.length === 0);
-  const silent = silencesOn(platform, new Set(unseen.map(({ host }) => host)), world.gone);
+  const silent = silencesOn(index, new Set(unseen.map(({ host }) => host)), world.gone);
 
   const isStale = ours.some((guest) => isAheadOfStore(guest, records.get(guest.mark.uid), world.storeId));
-  const isTrusted = state.wholeOn.includes(platform.name) && !isStale && !isStaleForOthers(census.fleet, guests, world);
+  const isStaleForOthers = staleFleets.size > Number(staleFleets.has(census.fleet));
+  const isTrusted = state.wholeOn.includes(platform.name) && !isStale && !isStaleForOthers;
   const liveKeys = new Set(ours.filter((guest) => !isCopy(guest)).map(({ mark }) => mark.key));
 
   for (const uid of new Set([...ours, ...recorded].map(({ mark }) => mark.uid))) {
@@ -114,10 +143,12 @@ function surveyPlatform(census: Census, platform: Platform, world: World, { stat
   }
 }
 
-function keysOf(presence: Presence, markedKeys: string[]): string[] {
+function keysOf(presence: Presence, uid: string, indexes: readonly PlatformIndex[]): string[] {
   if (presence.status === "present" || presence.status === "retained") return [presence.guest.mark.key];
   const recorded = presence.record?.keys ?? [];
-  return presence.status === "absent" ? recorded.slice(0, 1) : [...new Set([...recorded, ...markedKeys])];
+  if (presence.status === "absent") return recorded.slice(0, 1);
+  const markedKeys = indexes.flatMap(({ evidenceOf }) => evidenceOf(uid, undefined).marked.map(({ mark }) => mark.key));
+  return [...new Set([...recorded, ...markedKeys])];
 }
 
 const CAUTION = ["conflict", "unknown", "present", "retained", "absent"];
@@ -144,7 +175,7 @@ const unreadable = (guest: Guest): Presence => ({
   copies: [guest],
 });
 
-export function takeCensus(fleet: string, world: World): Census {
+function countFleet(fleet: string, world: World, indexes: readonly PlatformIndex[]): Census {
   const books = world.fleets.get(fleet) ?? NO_BOOKS;
   const census: Census = {
     fleet,
@@ -157,13 +188,10 @@ export function takeCensus(fleet: string, world: World): Census {
     warnings: [],
   };
   const candidates = new Map<string, Presence[]>();
-  const markedKeys = new Map<string, string[]>();
-  for (const platform of world.platforms.values()) {
-    surveyPlatform(census, platform, world, books);
-    for (const guest of platform.guests) {
-      const { mark, unreadableMark } = guest;
-      if (mark) appendTo(markedKeys, mark.uid, mark.key);
-      if (unreadableMark?.fleet === fleet) appendTo(candidates, unreadableMark.key ?? guest.name, unreadable(guest));
+  for (const index of indexes) {
+    surveyPlatform(census, index, world, books);
+    for (const guest of index.unreadable.get(fleet) ?? []) {
+      appendTo(candidates, guest.unreadableMark?.key ?? guest.name, unreadable(guest));
     }
   }
   for (const [uid, record] of books.records) {
@@ -172,15 +200,27 @@ export function takeCensus(fleet: string, world: World): Census {
     census.byUid.set(uid, { status: "unknown", reason, record });
   }
   for (const [uid, presence] of census.byUid) {
-    for (const key of keysOf(presence, markedKeys.get(uid) ?? [])) appendTo(candidates, key, presence);
+    for (const key of keysOf(presence, uid, indexes)) appendTo(candidates, key, presence);
   }
-  for (const key of [...candidates.keys()].sort(byKeyOrder)) settleKey(census, key, candidates.get(key) ?? []);
+  for (const key of inKeyOrder([...candidates.keys()])) settleKey(census, key, candidates.get(key) ?? []);
   addUnrecorded(census, books, world);
   return census;
 }
 
-/** Sorts `web-2` before `web-10`, the same on every machine. */
-export function byKeyOrder(a: string, b: string): number {
-  const [x, y] = [a, b].map((key) => key.replace(/\d+/g, (digits) => digits.padStart(16, "0"))) as [string, string];
-  return x === y ? Number(a > b) - Number(a < b) : x < y ? -1 : 1;
+export function takeCensuses(fleets: Iterable<string>, world: World): Map<string, Census> {
+  const indexes = [...world.platforms.values()].map((platform) => indexPlatform(platform, world));
+  return new Map(Array.from(fleets, (fleet) => [fleet, countFleet(fleet, world, indexes)]));
 }
+
+const padded = (key: string): string => key.replace(/\d+/g, (digits) => digits.padStart(16, "0"));
+const compare = (a: string, b: string): number => Number(a > b) - Number(a < b);
+
+/** Sorts `web-2` before `web-10`, the same on every machine. */
+export const byKeyOrder = (a: string, b: string): number => compare(padded(a), padded(b)) || compare(a, b);
+
+/** Sorts by {@link byKeyOrder}, padding each key only once. */
+const inKeyOrder = (keys: string[]): string[] =>
+  keys
+    .map((key) => ({ key, rank: padded(key) }))
+    .sort((a, b) => compare(a.rank, b.rank) || compare(a.key, b.key))
+    .map(({ key }) => key);
