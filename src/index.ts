@@ -1,4 +1,4 @@
-export type { CallOptions, HookContext } from "./base/call.js";
+export type { CallOptions, HookContext, WriteOptions } from "./base/call.js";
 export type { Clock } from "./base/clock.js";
 export {
   DroverError,
@@ -13,13 +13,16 @@ export type { Spread } from "./base/spread.js";
 export type { Duration, Size } from "./base/units.js";
 export { type Cluster, createCluster } from "./cluster/cluster.js";
 export type { ClusterEvents } from "./cluster/events.js";
+export type { HistoryEntry, HistoryStep } from "./cluster/history/entry.js";
 export type { ApplyOptions, PlanOptions } from "./cluster/operations/apply.js";
 export type { DestroyOptions } from "./cluster/operations/destroy.js";
 export type { DiscoveredGuest, DiscoverOptions } from "./cluster/operations/discover.js";
 export type { ExecOptions, VmStatus } from "./cluster/operations/guest.js";
+export type { HistoryOptions } from "./cluster/operations/history.js";
 export type * from "./cluster/operations/host-types.js";
 export type { ClusterImages, PruneOptions, PruneResult, StoredImage } from "./cluster/operations/images.js";
-export type { VmsOptions } from "./cluster/operations/list.js";
+export type { DeleteKeptDiskOptions, FleetKeptDisk, KeptDisksOptions } from "./cluster/operations/kept-disks.js";
+export type { ClusterGuest, VmsOptions } from "./cluster/operations/list.js";
 export type { ResolveOptions } from "./cluster/operations/ownership.js";
 export type { RestartOptions } from "./cluster/operations/restart.js";
 export type {

@@ -5,6 +5,7 @@ import type { Mark } from "../model/mark.js";
 import { formatOfMark } from "../model/mark-format.js";
 import { markSchema } from "../model/mark-schema.js";
 import type { FleetState, Outage, Reservation, VmRecord } from "../plan/state/world.js";
+import { type StoredEntry, storedEntrySchema } from "./history/entry.js";
 
 const text = z.string();
 const number = z.number();
@@ -81,6 +82,10 @@ export interface Books {
   maintenance(runId: string): RecordSet<HostProgress>;
   /** By `driver/id`. */
   disowned: RecordSet<Mark>;
+  /** By the entry's id, modulo the most that are kept. */
+  history: RecordSet<StoredEntry>;
+  /** `count`, the id of the latest entry. */
+  historyCount: RecordSet<number>;
   /** `store-id`, and `round-robin`, the host that it used last. */
   values: RecordSet<string>;
 }
@@ -103,6 +108,8 @@ export function openBooks(store: Store): Books {
     outages: recordSet(store, "cluster/outages/", outageSchema),
     maintenance: (runId) => recordSet(store, `cluster/maintenance/${encodeURIComponent(runId)}/`, hostProgressSchema),
     disowned: recordSet(store, "cluster/disowned/", markSchema, { needsFormat2: (mark) => hasNewMark({ mark }) }),
+    history: recordSet(store, "cluster/history/entries/", storedEntrySchema),
+    historyCount: recordSet(store, "cluster/history/", z.int()),
     values: recordSet(store, "cluster/values/", text),
   };
 }

@@ -1,4 +1,4 @@
-import type { CallOptions } from "../base/call.js";
+import type { CallOptions, WriteOptions } from "../base/call.js";
 import { ValidationError } from "../base/errors.js";
 import { suggest } from "../base/text.js";
 import type { ExecResult } from "../drivers/capabilities.js";
@@ -9,6 +9,8 @@ import type { Resilience } from "../placement/types.js";
 import type { Discovery } from "../plan/fleet/discover.js";
 import type { Plan } from "../plan/plan.js";
 import { type ClusterEvents, EVENT_NAMES } from "./events.js";
+import type { HistoryEntry } from "./history/entry.js";
+import { logged } from "./history/logged.js";
 import { type ApplyOptions, apply, type PlanOptions, plan } from "./operations/apply.js";
 import { cordon, uncordon } from "./operations/cordon.js";
 import { type DestroyOptions, destroy } from "./operations/destroy.js";
@@ -16,6 +18,7 @@ import { type DiscoverOptions, discover } from "./operations/discover.js";
 import { drain } from "./operations/drain.js";
 import { failover, heal } from "./operations/failover.js";
 import { bootLog, type ExecOptions, exec, status, type VmStatus } from "./operations/guest.js";
+import { type HistoryOptions, history } from "./operations/history.js";
 import type {
   ClusterRebalanceOptions,
   ClusterResilienceOptions,
@@ -32,8 +35,15 @@ import type {
   RebalanceResult,
 } from "./operations/host-types.js";
 import { type ClusterImages, imagesOf } from "./operations/images.js";
-import { hosts, type VmsOptions, vms } from "./operations/list.js";
-import { maintain } from "./operations/maintain.js";
+import {
+  type DeleteKeptDiskOptions,
+  deleteKeptDisk,
+  type FleetKeptDisk,
+  type KeptDisksOptions,
+  keptDisks,
+} from "./operations/kept-disks.js";
+import { type ClusterGuest, guests, hosts, type VmsOptions, vms } from "./operations/list.js";
+import { MAINTENANCE_LOCK, maintain } from "./operations/maintain.js";
 import { migrate, rebalance } from "./operations/move.js";
 import { disown, type ResolveOptions, resolve } from "./operations/ownership.js";
 import { resilience } from "./operations/resilience.js";
@@ -60,13 +70,13 @@ export interface Cluster extends AsyncDisposable {
   /** Restarts VMs under their groups' policies. After a failure, the same call does only what is left. */
   restart(fleet: Fleet, options?: RestartOptions): Promise<Result>;
   /** Removes a VM's mark and leaves it as it is. Its addresses stay taken. */
-  disown(fleet: string, key: string, options?: CallOptions): Promise<Vm>;
+  disown(fleet: string, key: string, options?: WriteOptions): Promise<Vm>;
   /** Settles a conflict by naming the real VM. Its twins are stopped and undefined, and clones lose the mark. */
   resolve(fleet: string, key: string, options: ResolveOptions): Promise<Vm>;
   /** Keeps new VMs and migrations off a host, for every runner that shares the store. Its guests stay. */
-  cordon(host: string, options?: CallOptions): Promise<void>;
+  cordon(host: string, options?: WriteOptions): Promise<void>;
   /** Lifts a cordon. It moves and starts nothing. */
-  uncordon(host: string, options?: CallOptions): Promise<void>;
+  uncordon(host: string, options?: WriteOptions): Promise<void>;
   /** Moves one VM, with those that are kept together with it. A move that would break a hard rule is refused. */
   migrate(fleet: Fleet | string, key: string, to: string, options?: MigrateOptions): Promise<Result>;
   /** Gives every guest of the hosts a verdict, and unless one is `refuse`, cordons the hosts and empties them. */
@@ -93,6 +103,14 @@ export interface Cluster extends AsyncDisposable {
   bootLog(fleet: Fleet | string, key: string, options?: CallOptions): Promise<string>;
   /** Runs a program in a VM, once and without a shell: through the guest agent, or else over SSH. */
   exec(fleet: Fleet | string, key: string, command: readonly string[], options?: ExecOptions): Promise<ExecResult>;
+  /** Every guest on every host. Other people's have `fleet: null`. */
+  guests(options?: CallOptions): Promise<ClusterGuest[]>;
+  /** The disks that have outlived their VMs, on the hosts that answer. */
+  keptDisks(options?: KeptDisksOptions): Promise<FleetKeptDisk[]>;
+  /** Deletes one of the disks that `keptDisks` lists, by its name or id. The call is its own permission. */
+  deleteKeptDisk(fleet: string, key: string, disk: string, options?: DeleteKeptDiskOptions): Promise<Result>;
+  /** The latest operations that changed something, oldest first: who ran each, its steps, and how it ended. */
+  history(options?: HistoryOptions): Promise<HistoryEntry[]>;
   /** Listens to an event, and returns a function that stops that. What a listener throws is ignored. */
   on<Name extends keyof ClusterEvents>(name: Name, listener: (event: ClusterEvents[Name]) => unknown): () => void;
   /** Aborts what is running, releases its locks, and ends every connection. */
@@ -108,20 +126,55 @@ export function createCluster(options: ClusterOptions): Cluster {
     images: imagesOf(runtime),
     discover: (...args) => discover(runtime, ...args),
     plan: (...args) => plan(runtime, ...args),
-    apply: (...args) => apply(runtime, ...args),
-    destroy: (...args) => destroy(runtime, ...args),
-    restart: (...args) => restart(runtime, ...args),
-    disown: (...args) => disown(runtime, ...args),
-    resolve: (...args) => resolve(runtime, ...args),
-    cordon: (...args) => cordon(runtime, ...args),
-    uncordon: (...args) => uncordon(runtime, ...args),
-    migrate: (...args) => migrate(runtime, ...args),
-    drain: (...args) => drain(runtime, ...args),
-    rebalance: (...args) => rebalance(runtime, ...args),
-    maintain: (...args) => maintain(runtime, ...args),
+    apply: (fleet, options) =>
+      logged(runtime, { operation: "apply", fleet }, options, (it, own) => apply(it, fleet, own)),
+    destroy: (fleet, options) =>
+      logged(runtime, { operation: "destroy", fleet }, options, (it, own) => destroy(it, fleet, own)),
+    restart: (fleet, options) =>
+      logged(runtime, { operation: "restart", fleet }, options, (it, own) => restart(it, fleet, own)),
+    disown: (fleet, key, options) =>
+      logged(runtime, { operation: "disown", fleet, key, isAlwaysLogged: true }, options, (it, own) =>
+        disown(it, fleet, key, own),
+      ),
+    resolve: (fleet, key, options) =>
+      logged(runtime, { operation: "resolve", fleet, key, isAlwaysLogged: true }, options, (it, own) =>
+        resolve(it, fleet, key, own),
+      ),
+    cordon: (host, options) =>
+      logged(runtime, { operation: "cordon", hosts: host, isAlwaysLogged: true }, options, (it, own) =>
+        cordon(it, host, own),
+      ),
+    uncordon: (host, options) =>
+      logged(runtime, { operation: "uncordon", hosts: host, isAlwaysLogged: true }, options, (it, own) =>
+        uncordon(it, host, own),
+      ),
+    migrate: (fleet, key, to, options) =>
+      logged(runtime, { operation: "migrate", fleet, key, hosts: to }, options, (it, own) =>
+        migrate(it, fleet, key, to, own),
+      ),
+    drain: (hosts, options) =>
+      logged(runtime, { operation: "drain", hosts, isAlwaysLogged: true }, options, (it, own) => drain(it, hosts, own)),
+    rebalance: (options) => logged(runtime, { operation: "rebalance" }, options, (it, own) => rebalance(it, own)),
+    maintain: (hosts, work, options) =>
+      logged(
+        runtime,
+        { operation: "maintain", hosts, isAlwaysLogged: true, lock: MAINTENANCE_LOCK },
+        options,
+        (it, own) => maintain(it, hosts, work, own),
+      ),
     resilience: (...args) => resilience(runtime, ...args),
-    failover: (...args) => failover(runtime, ...args),
-    heal: (...args) => heal(runtime, ...args),
+    failover: (hosts, options) =>
+      logged(runtime, { operation: "failover", hosts, isAlwaysLogged: true }, options, (it, own) =>
+        failover(it, hosts, own),
+      ),
+    heal: (options) => logged(runtime, { operation: "heal" }, options, (it, own) => heal(it, own)),
+    deleteKeptDisk: (fleet, key, disk, options) =>
+      logged(runtime, { operation: "deleteKeptDisk", fleet, key }, options, (it, own) =>
+        deleteKeptDisk(it, fleet, key, disk, own),
+      ),
+    keptDisks: (...args) => keptDisks(runtime, ...args),
+    guests: (...args) => guests(runtime, ...args),
+    history: (...args) => history(runtime, ...args),
     hosts: (...args) => hosts(runtime, ...args),
     vms: (...args) => vms(runtime, ...args),
     status: (...args) => status(runtime, ...args),

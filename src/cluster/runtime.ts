@@ -12,6 +12,7 @@ import type { Pools } from "../plan/fleet/want.js";
 import { type Books, openBooks } from "./books.js";
 import { Events } from "./events.js";
 import { Permits } from "./execute/permits.js";
+import type { Journal } from "./history/journal.js";
 import { type ClusterOptions, readSettings, type Settings } from "./options.js";
 import { Routes } from "./routes.js";
 
@@ -27,6 +28,8 @@ export class Runtime {
   readonly clock: Clock;
   readonly events = new Events();
   readonly routes = new Routes();
+  /** The entry in the history of the call that this runtime serves, if it has one. */
+  readonly journal?: Journal;
   private readonly permits = new Map<string, Permits>();
   private readonly closing = linkSignals();
   private readonly running = new Set<Promise<unknown>>();
@@ -43,6 +46,11 @@ export class Runtime {
     this.locks = opened.locks;
     this.books = openBooks(this.store);
     this.pools = new Map([...readPools(pools).pools].map(([name, pool]) => [name, describeSubnet(pool)]));
+  }
+
+  /** The same runtime, for one call. */
+  withJournal(journal: Journal): Runtime {
+    return Object.create(this, { journal: { value: journal } });
   }
 
   driver(name: string): Driver {

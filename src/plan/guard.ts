@@ -1,6 +1,6 @@
 import { type Problem, ValidationError } from "../base/errors.js";
 import type { DesiredFleet, DesiredVm } from "../model/desired.js";
-import { describeLosses, lossesOf } from "../model/loss.js";
+import { describeLosses, type Loss, lossesOf } from "../model/loss.js";
 import { tasksOf, type Work } from "./graph.js";
 import { type AllowDataLoss, permissionFor, readPermissions } from "./permission.js";
 import type { Plan, Step } from "./plan.js";
@@ -25,6 +25,9 @@ function keptBy(task: Task): readonly string[] {
   return disks.filter(({ keep }) => keep).map(({ name }) => name);
 }
 
+const describeOwn = (losses: readonly Loss[]): string =>
+  `${losses[0]?.kind === "other" ? "" : "its "}${describeLosses(losses)}`;
+
 function findBreach(task: Task, vm: DesiredVm | undefined, declared: DesiredFleet | undefined): Problem | undefined {
   const { step, member } = task;
   // `protect` guards the VM's present data, and would otherwise let its snapshots pile up.
@@ -40,11 +43,11 @@ function findBreach(task: Task, vm: DesiredVm | undefined, declared: DesiredFlee
   }
   if (isMarked || vm?.protect) {
     const path = vm?.protect && declared ? declared.pathOf(vm, "protect") : step.key;
-    return { path, message: `${step.name} is protected, and this would lose its ${describeLosses(losses)}.` };
+    return { path, message: `${step.name} is protected, and this would lose ${describeOwn(losses)}.` };
   }
   const kept = losses.filter((loss) => loss.kind === "disk" && keptBy(task).includes(loss.name));
   if (kept.length === 0) return undefined;
-  const message = `This would lose its ${describeLosses(kept)}, which is kept. Apply it with keep: false first.`;
+  const message = `This would lose ${describeOwn(kept)}, which is kept. Apply it with keep: false first.`;
   return { path: step.key, message };
 }
 

@@ -2,6 +2,7 @@ import type { Colour, Paint } from "../base/paint.js";
 import { plural, printable } from "../base/text.js";
 import { formatSize } from "../base/units.js";
 import type { DrainResult, HealResult, MaintainResult, RebalanceResult } from "../cluster/operations/host-types.js";
+import type { SnapshotResult } from "../cluster/operations/snapshots.js";
 import type { Outcome, Result, StepResult } from "../cluster/result.js";
 import {
   assertPrintable,
@@ -16,7 +17,7 @@ import {
 
 /** The result of any operation. Each has steps, and some have more. */
 type AnyResult = Omit<Result, "steps"> & { steps: AnyStep[] } & Partial<
-    Omit<DrainResult & RebalanceResult & MaintainResult & HealResult, "steps">
+    Omit<DrainResult & RebalanceResult & MaintainResult & HealResult & SnapshotResult, "steps">
   >;
 type AnyStep = Omit<StepResult, "action"> & { action: string };
 
@@ -44,6 +45,9 @@ function formatFindings(result: AnyResult): string[] {
     ...(result.waves ?? []).flatMap(({ hosts }, index) => named(`Wave ${index + 1}`, hosts)),
     ...named("Hosts done", result.done),
     ...named("Hosts done earlier", result.skipped),
+    ...(result.snapshots ?? []).map(({ key, name, consistency }) =>
+      printable(`Snapshot ${name} of ${key}: ${consistency}`),
+    ),
     ...named("Fenced", result.fenced),
     ...stranded.map(({ key, reason }) => printable(`Cannot come back: ${key}: ${reason}`)),
     ...waiting.map(({ host, silentSince }) => printable(`Waiting: ${host} has been silent since ${silentSince}`)),

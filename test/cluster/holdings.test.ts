@@ -1,3 +1,4 @@
+import { memoryStore } from "drover";
 import { describe, expect, it } from "vitest";
 import { actions, failure, pools, setUp, small, vmFleet, webFleet } from "../support/cluster.js";
 
@@ -33,6 +34,14 @@ describe.each(declared)("the declared %j", (nic) => {
     expect([(await failure(cluster.apply(fleetOf("y", nic)))).code, lab.truth().length]).toEqual(["blocked", 1]);
   });
 
+  it("is not given to a VM while a host is silent and the store was lost", async () => {
+    const { cluster, open, lab } = setUp();
+    await cluster.apply(fleetOf("x", nic, { placement: { host: "a" } }));
+    await cluster.apply(fleetOf("y", {}, { placement: { host: "b" } }));
+    lab.setReachable("a", false);
+    expect((await failure(open({ store: memoryStore() }).apply(fleetOf("y", nic)))).code).toBe("blocked");
+  });
+
   it("is not taken back by a VM that is made again", async () => {
     const { cluster } = setUp();
     const kept = fleetOf("x", nic, { disks: [{ name: "data", size: "1GiB", keep: true }] });
@@ -44,13 +53,13 @@ describe.each(declared)("the declared %j", (nic) => {
 });
 
 describe("a pool's address", () => {
-  it("that a stranger has taken blocks the missing VM", async () => {
+  it("that a stranger has taken is not given to the missing VM again", async () => {
     const { cluster, lab } = setUp();
     const { address } = (await cluster.apply(vmFleet({ name: "db" }))).vms[0];
     lab.delete("db");
     lab.add({ name: "stranger", host: "a", networks: [{ network: "br0", address }] });
-    const { result } = await failure(cluster.apply(vmFleet({ name: "db" })));
-    expect([result.blocked[0].reason, lab.truth().length]).toEqual([expect.stringContaining('"stranger" has'), 1]);
+    const { vms, warnings } = await cluster.apply(vmFleet({ name: "db" }));
+    expect([vms[0].address === address, warnings]).toEqual([false, [expect.stringContaining('"stranger" has')]]);
   });
 
   it("that a failed create took is given up if a stranger has it by the rerun", async () => {

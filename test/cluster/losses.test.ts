@@ -75,6 +75,16 @@ describe("a VM on a host that is gone", () => {
     expect((await after.apply(vmFleet({ name: "db" }), { allowDataLoss: true })).vms[0].host).not.toBe(host);
   });
 
+  it("can be disowned, so that a protected one can leave the fleet", async () => {
+    const { cluster, lab, open, vm } = setUp({ uniqueIds: false });
+    await cluster.apply(vmFleet({ name: "db", protect: true }));
+    lab.setReachable(vm("db").host, false);
+    const after = open({ goneHosts: [vm("db").host] });
+    expect((await failure(after.apply(vmFleet(), { allowDataLoss: true }))).message).toContain("or disown it");
+    await after.disown("shop", "db");
+    expect((await after.apply(vmFleet())).steps).toEqual([]);
+  });
+
   it("loses what its driver says", async () => {
     const { cluster, lab, open, vm } = setUp({ uniqueIds: false });
     await cluster.apply(vmFleet({ name: "db" }));

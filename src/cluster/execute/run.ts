@@ -5,8 +5,8 @@ import { isPending, restingOn } from "../../model/pending.js";
 import { tasksOf, type Work, type WorkNode } from "../../plan/graph.js";
 import { type Consent, guard } from "../../plan/guard.js";
 import type { Survey } from "../observe/world.js";
-import type { Result } from "../result.js";
-import type { Session } from "../session.js";
+import { ApplyError, type Result } from "../result.js";
+import { fleetLock, type Session } from "../session.js";
 import { runGraph } from "./graph.js";
 import { welcomeBack } from "./outages.js";
 import { Progress } from "./progress.js";
@@ -112,6 +112,9 @@ export async function perform(
   if ("steps" in execution) return execution;
 
   const { seen, work, progress } = execution;
+  const { journal } = session.runtime;
+  const [lock] = session.fleets.map(fleetLock);
+  await journal?.beginSteps(work.plan.steps, lock, session.signal);
   progress.warnings.push(...(await welcomeBack(session, seen)));
   const perDriver = (name: string): number => session.runtime.driver(name).traits.concurrency;
   await runGraph(work.nodes, { perHost: movesPerHost, perDriver }, (node) => runNode(execution, node));
@@ -123,5 +126,14 @@ export async function perform(
   await renewSummaries(session.runtime.store, { signal: session.signal }).catch(() => {});
   progress.warnings.push(...session.warnings);
   session.warnings.clear();
-  return progress.conclude();
+  // The entry ends while the lock is held, or a reader would take the runner for dead.
+  try {
+    const result = progress.conclude();
+    await journal?.endSteps(work.plan.steps, result.steps, session.signal);
+    return result;
+  } catch (error) {
+    if (error instanceof ApplyError)
+      await journal?.endSteps(work.plan.steps, error.result.steps, session.signal, error);
+    throw error;
+  }
 }

@@ -1,5 +1,5 @@
 import * as z from "zod/mini";
-import type { CallOptions } from "../../base/call.js";
+import type { CallOptions, WriteOptions } from "../../base/call.js";
 import type { Found } from "../../drivers/observed.js";
 import type { DesiredFleet, DesiredIpv6 } from "../../model/desired.js";
 import type { Fleet } from "../../model/fleet.js";
@@ -37,7 +37,7 @@ export interface PlanOptions extends CallOptions {
 }
 
 /** The options of `cluster.apply`. */
-export interface ApplyOptions extends PlanOptions {
+export interface ApplyOptions extends PlanOptions, WriteOptions {
   /** A reviewed plan. Its hosts are kept, and anything more than it is refused. */
   plan?: Plan | undefined;
 }

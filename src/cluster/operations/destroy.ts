@@ -1,5 +1,5 @@
 import * as z from "zod/mini";
-import type { CallOptions } from "../../base/call.js";
+import type { WriteOptions } from "../../base/call.js";
 import { ValidationError } from "../../base/errors.js";
 import { parse } from "../../base/schema.js";
 import type { Fleet } from "../../model/fleet.js";
@@ -17,7 +17,7 @@ import { checkOptions, claimantOf, flag, word } from "./call-options.js";
 import { declare } from "./plan-fleet.js";
 
 /** The options of `cluster.destroy`. */
-export interface DestroyOptions extends CallOptions {
+export interface DestroyOptions extends WriteOptions {
   /** Deletes only the VMs that carry this token. */
   owner?: string | undefined;
   /** Also deletes the disks that are marked `keep`, and those that earlier deletions kept. */

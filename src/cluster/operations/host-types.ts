@@ -1,4 +1,4 @@
-import type { CallOptions, HookContext } from "../../base/call.js";
+import type { CallOptions, HookContext, WriteOptions } from "../../base/call.js";
 import type { Duration } from "../../base/units.js";
 import type { Fleet } from "../../model/fleet.js";
 import type { Breach, Effort, Tolerance } from "../../placement/types.js";
@@ -10,12 +10,12 @@ export type { Resilience, ResilienceVerdict, Scenario, Tolerance } from "../../p
 export type { GuestVerdict, StrandedVm, Unmovable };
 
 /** The options of `cluster.migrate`. */
-export interface MigrateOptions extends CallOptions {
+export interface MigrateOptions extends WriteOptions {
   dryRun?: boolean | undefined;
 }
 
 /** What the operations that move VMs of any fleet take. */
-export interface MoveOptions extends CallOptions {
+export interface MoveOptions extends WriteOptions {
   /** The declarations, for their health probes and hooks. A VM whose group has a probe is not taken down without it. */
   fleets?: readonly Fleet[] | undefined;
   /** The most migrations that one host sends and receives at once. Default 2. */
@@ -96,7 +96,7 @@ export interface ClusterResilienceOptions extends CallOptions {
 export type Fence = (host: string, context: HookContext) => unknown;
 
 /** The options of `cluster.failover`. */
-export interface FailoverOptions extends CallOptions {
+export interface FailoverOptions extends WriteOptions {
   /** The declarations, for their health probes and `after` hooks. */
   fleets?: readonly Fleet[] | undefined;
   /** Fences nothing and starts nothing. */

@@ -3,8 +3,8 @@ import type { CallOptions } from "../../base/call.js";
 import { isOwnedBy } from "../../model/owners.js";
 import type { Host, Vm } from "../../model/vm.js";
 import { byKeyOrder, type Census, takeCensuses } from "../../plan/state/census.js";
-import { isMarked } from "../../plan/state/presence.js";
-import { guestsOf } from "../../plan/state/world.js";
+import { isCopy, isMarked } from "../../plan/state/presence.js";
+import { type Guest, guestsOf, type World } from "../../plan/state/world.js";
 import { type Member, memberOf, recordedMember } from "../../plan/task.js";
 import { hostsOf, toVm } from "../observe/views.js";
 import { observeWorld, survey } from "../observe/world.js";
@@ -41,9 +41,11 @@ export function membersOf(censuses: Iterable<Census>): Member[] {
   return members.sort((a, b) => (a.fleet === b.fleet ? byKeyOrder(a.key, b.key) : byKeyOrder(a.fleet, b.fleet)));
 }
 
-export async function vms(runtime: Runtime, options: VmsOptions = {}): Promise<Vm[]> {
-  checkOptions("vms", options, { fleet: z.optional(word), owner: z.optional(word) });
-  const { fleet, owner, signal } = options;
+/** The managed VMs, with those that cannot be seen now, and the look that showed them. */
+async function findMembers(
+  runtime: Runtime,
+  { fleet, signal }: VmsOptions,
+): Promise<{ members: Member[]; world: World }> {
   const recorded = async (): Promise<string[]> =>
     runtime.track(signal, async (signal) =>
       [...(await runtime.books.vms().list({ signal })).values()].map(({ mark }) => mark.fleet),
@@ -55,8 +57,45 @@ export async function vms(runtime: Runtime, options: VmsOptions = {}): Promise<V
     const marked = fleet === undefined ? guestsOf(world).filter(isMarked) : [];
     const unrecorded = new Set(marked.map(({ mark }) => mark.fleet).filter((name) => !censuses.has(name)));
     for (const [name, census] of unrecorded.size > 0 ? takeCensuses(unrecorded, world) : []) censuses.set(name, census);
-    return membersOf(censuses.values())
-      .filter(({ guest, record }) => owner === undefined || isOwnedBy(guest?.mark ?? record?.mark, owner))
-      .map((member) => toVm(member));
+    return { members: membersOf(censuses.values()), world };
   });
+}
+
+export async function vms(runtime: Runtime, options: VmsOptions = {}): Promise<Vm[]> {
+  checkOptions("vms", options, { fleet: z.optional(word), owner: z.optional(word) });
+  const { owner } = options;
+  return (await findMembers(runtime, options)).members
+    .filter(({ guest, record }) => owner === undefined || isOwnedBy(guest?.mark ?? record?.mark, owner))
+    .map((member) => toVm(member));
+}
+
+/** A guest, managed or not. Plain JSON. */
+export interface ClusterGuest extends Omit<Vm, "fleet" | "key"> {
+  /** With `key`, `null` for a guest that Drover does not manage. */
+  fleet: string | null;
+  key: string | null;
+}
+
+function toClusterGuest(guest: Guest): ClusterGuest {
+  // A clone's mark describes its original.
+  if (isMarked(guest) && !isCopy(guest)) return toVm(memberOf(guest, undefined));
+  const { fleet = null, key = null } = guest.unreadableMark ?? {};
+  const stranger = { fleet: "", key: "", uid: "", driver: guest.driver, record: undefined };
+  return { ...toVm({ ...stranger, guest: { ...guest, mark: undefined } }), fleet, key };
+}
+
+export async function guests(runtime: Runtime, options: CallOptions = {}): Promise<ClusterGuest[]> {
+  checkOptions("guests", options);
+  const { members, world } = await findMembers(runtime, options);
+  const unseen = members.filter(({ guest }) => !guest).map((member) => toVm(member));
+  // The platform may list a silent host's guest without its mark.
+  const isRecorded = ({ opaque, driver, id }: Guest): boolean =>
+    opaque === true && unseen.some((vm) => vm.driver === driver && vm.id === id);
+  const seen = guestsOf(world).filter(
+    (guest) => guest.phase !== "retained" && guest.phase !== "remnant" && !isRecorded(guest),
+  );
+  const ids = new Set(seen.map(({ driver, id }) => `${driver}/${id}`));
+  return [...seen.map(toClusterGuest), ...unseen.filter(({ driver, id }) => !ids.has(`${driver}/${id}`))].sort(
+    (a, b) => byKeyOrder(a.host ?? "", b.host ?? "") || byKeyOrder(a.name, b.name),
+  );
 }

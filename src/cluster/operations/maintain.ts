@@ -25,7 +25,7 @@ import type { MaintainHost, MaintainOptions, MaintainResult } from "./host-types
 import { preflight } from "./preflight.js";
 
 // One for the whole cluster: two runs side by side would have two hosts out at once.
-const MAINTENANCE_LOCK = "drover/maintenance";
+export const MAINTENANCE_LOCK = "drover/maintenance";
 const HOST_INTERVAL_MS = 2000;
 
 /** One call of `maintain`. The store holds how far each host has come, and is written before each step that needs it. */

@@ -1,5 +1,5 @@
 import * as z from "zod/mini";
-import type { CallOptions } from "../../base/call.js";
+import type { CallOptions, WriteOptions } from "../../base/call.js";
 import { DroverError, ValidationError } from "../../base/errors.js";
 import { fields, parse } from "../../base/schema.js";
 import { suggest } from "../../base/text.js";
@@ -18,7 +18,7 @@ import { type Session, withSession } from "../session.js";
 import { checkOptions, word } from "./call-options.js";
 
 /** The options of `cluster.resolve`. */
-export interface ResolveOptions extends CallOptions {
+export interface ResolveOptions extends WriteOptions {
   /** The copy that is the real VM, by its id, its host or both. */
   keep: { id?: string | number; host?: string };
 }
@@ -49,6 +49,22 @@ function withKey<T>(
 const unmark = (session: Session, member: Member, guest: Guest): Promise<unknown> =>
   session.write(member, "the removal of a mark", (driver, context) => driver.writeMark(guest, undefined, context));
 
+/** The VM goes on using its addresses, so they stay taken, and pass to whoever adopts it. */
+async function forget(
+  session: Session,
+  member: Member,
+  id: string | undefined,
+  mark: Mark,
+  marked?: Guest,
+): Promise<void> {
+  const last: Mark = { ...mark, pending: undefined, owner: undefined };
+  if (id !== undefined)
+    await session.runtime.books.disowned.update(`${member.driver}/${id}`, () => last, { signal: session.signal });
+  if (marked) await unmark(session, member, marked);
+  await saveRecord(session, member, undefined);
+  await noteKeys(session, [{ member }], []);
+}
+
 export async function disown(runtime: Runtime, fleet: string, key: string, options: CallOptions = {}): Promise<Vm> {
   checkOptions("disown", options);
   return withKey(runtime, { fleet, key }, options.signal, async (session, presence) => {
@@ -56,6 +72,13 @@ export async function disown(runtime: Runtime, fleet: string, key: string, optio
     const clones = presence.status === "conflict" ? presence.copies.filter(isMarked).filter(isCopy) : [];
     for (const clone of clones) await unmark(session, memberOf(clone, undefined), clone);
     if (clones[0]) return toVm(memberOf(clones[0], undefined));
+
+    if (presence.status === "absent" && presence.lostHost !== undefined && record) {
+      const lost = recordedMember(record, key);
+      const vm = toVm(lost);
+      await forget(session, lost, record.id, record.mark);
+      return vm;
+    }
 
     const guest =
       presence.status === "present" ? presence.guest : presence.status === "conflict" ? presence.unmarked : undefined;
@@ -78,12 +101,7 @@ export async function disown(runtime: Runtime, fleet: string, key: string, optio
     }
     const member = { ...memberOf({ ...guest, mark }, record), key };
     const vm = toVm(member);
-    // The VM goes on using its addresses, so they stay taken, and pass to whoever adopts it.
-    const last: Mark = { ...mark, pending: undefined, owner: undefined };
-    await runtime.books.disowned.update(`${guest.driver}/${guest.id}`, () => last, { signal: session.signal });
-    if (guest.mark) await unmark(session, member, guest);
-    await saveRecord(session, member, undefined);
-    await noteKeys(session, [{ member }], []);
+    await forget(session, member, guest.id, mark, guest.mark && guest);
     return vm;
   });
 }

@@ -177,7 +177,11 @@ export async function planFleet(
     const matching = matchFleet({ fleet, census, world, disowned, mintUid: randomUUID }, findings);
     settleImages(matching.subjects, (driver) => runtime.driver(driver).capabilities?.images !== undefined, findings);
     const holdings = new Holdings(world);
-    const subjects = checkSubjects(matching.subjects, { world, pools: runtime.pools, holdings }, findings);
+    const subjects = checkSubjects(
+      matching.subjects,
+      { world, pools: runtime.pools, holdings, doubt: census.doubt },
+      findings,
+    );
     const candidates = (
       await mapLimited(subjects, READS_AT_ONCE, (it) => resolveSubject(session, it, findings))
     ).flat();

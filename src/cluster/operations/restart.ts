@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import * as z from "zod/mini";
-import type { CallOptions } from "../../base/call.js";
+import type { WriteOptions } from "../../base/call.js";
 import type { Fleet } from "../../model/fleet.js";
 import { nameSelection, restartRun, restartTaskFor, selectKeys } from "../../plan/fleet/restart.js";
 import { tasksOf } from "../../plan/graph.js";
@@ -14,7 +14,7 @@ import { checkOptions, flag, word } from "./call-options.js";
 import { declare, planFleet } from "./plan-fleet.js";
 
 /** The options of `cluster.restart`. With neither `group` nor `keys`, the whole fleet restarts. */
-export interface RestartOptions extends CallOptions {
+export interface RestartOptions extends WriteOptions {
   group?: string | undefined;
   keys?: readonly string[] | undefined;
   dryRun?: boolean | undefined;

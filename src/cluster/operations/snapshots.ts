@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import * as z from "zod/mini";
-import type { CallOptions } from "../../base/call.js";
+import type { CallOptions, WriteOptions } from "../../base/call.js";
 import { mapLimited } from "../../base/concurrency.js";
 import { DroverError, isDroverError } from "../../base/errors.js";
 import { canonicalJson } from "../../base/json.js";
@@ -26,6 +26,7 @@ import { noteRestart } from "../execute/restart-progress.js";
 import { type Proposal, perform } from "../execute/run.js";
 import { updateState } from "../execute/sync.js";
 import { snapshotsOf } from "../execute/tasks/snapshot.js";
+import { logged } from "../history/logged.js";
 import { survey } from "../observe/world.js";
 import type { Result, StepResult } from "../result.js";
 import type { Runtime } from "../runtime.js";
@@ -42,7 +43,7 @@ export interface SnapshotListOptions extends CallOptions {
 }
 
 /** The options of `snapshots.take`. */
-export interface SnapshotOptions extends SnapshotListOptions {
+export interface SnapshotOptions extends SnapshotListOptions, WriteOptions {
   name: string;
   dryRun?: boolean | undefined;
 }
@@ -241,9 +242,13 @@ async function change(
   });
 }
 
-export const openSnapshots = (runtime: Runtime): Snapshots => ({
-  take: (...args) => change(runtime, "take", ...args),
-  list: (...args) => list(runtime, ...args),
-  restore: (...args) => change(runtime, "restore", ...args),
-  delete: (...args) => change(runtime, "delete", ...args),
-});
+export function openSnapshots(runtime: Runtime): Snapshots {
+  const writing = (action: SnapshotIntent["action"]) => (fleet: Fleet | string, options: SnapshotLossOptions) =>
+    logged(runtime, { operation: `snapshots.${action}`, fleet }, options, (it, own) => change(it, action, fleet, own));
+  return {
+    take: writing("take"),
+    list: (...args) => list(runtime, ...args),
+    restore: writing("restore"),
+    delete: writing("delete"),
+  };
+}

@@ -22,8 +22,19 @@ function checkPool({ vm }: Subject, slot: Slot, pools: Pools, findings: Findings
   }
 }
 
+export interface Surroundings {
+  pools: Pools;
+  holdings: Holdings;
+  /** Why the store cannot say what is on a silent host, if it cannot. */
+  doubt: string | undefined;
+}
+
 /** Checks the VM's pools, and that no other VM has an address or a MAC that it is about to take. It says if it may go on. */
-export function checkAddresses(subject: Subject, pools: Pools, holdings: Holdings, findings: Findings): boolean {
+export function checkAddresses(
+  subject: Subject,
+  { pools, holdings, doubt }: Surroundings,
+  findings: Findings,
+): boolean {
   const { vm, have, member, previous, presence } = subject;
   let isBlocked = false;
   const block = (reason: string): void => {
@@ -31,7 +42,9 @@ export function checkAddresses(subject: Subject, pools: Pools, holdings: Holding
     isBlocked = true;
   };
   const clash = (holder: Holder | undefined, path: string, what: string): void => {
-    if (holder?.source === "recorded") block(`${holder.who} may have its ${what}.`);
+    if (!holder && have && doubt !== undefined)
+      block(`It needs a new ${what}, and a VM on a silent host may hold one that the store has lost.`);
+    else if (holder?.source === "recorded") block(`${holder.who} may have its ${what}.`);
     else if (holder) {
       const message = `${holder.who} has this ${what}. Free it in an earlier apply, or choose another.`;
       findings.refuse(vm, path, message, "conflict");
@@ -50,7 +63,8 @@ export function checkAddresses(subject: Subject, pools: Pools, holdings: Holding
     const isMissing = !have && presence?.status === "absent" && presence.record?.created;
     if (isMissing && declared.address === undefined && prior?.address !== undefined && prior.pool === declared.pool) {
       const holder = declared.pool === undefined ? undefined : holdings.addressHolder(prior.address, member, nic);
-      if (holder) block(`${holder.who} has its address ${prior.address}. Free that, or declare another address.`);
+      if (holder)
+        findings.warnings.add(`${holder.who} has ${prior.address}, so ${vm.key} is created with a new address.`);
     }
     if (!slot.isIpv6 && nic.mac !== undefined && !(staysPut && nic.mac === present?.mac)) {
       const holder = holdings.macHolder(nic.mac, member, nic);

@@ -1,10 +1,9 @@
 import { suggest } from "../../base/text.js";
 import type { Holdings } from "../state/holdings.js";
 import type { World } from "../state/world.js";
-import { checkAddresses } from "./check-addresses.js";
+import { checkAddresses, type Surroundings } from "./check-addresses.js";
 import type { Findings } from "./findings.js";
 import type { Subject } from "./match.js";
-import type { Pools } from "./want.js";
 
 function checkPin({ vm, platform }: Subject, findings: Findings): void {
   const { host } = vm.placement;
@@ -59,9 +58,10 @@ function checkKeptDisks({ vm, have, member, previous }: Subject, findings: Findi
 /** Checks what the fleet names against the cluster, and gives the subjects that are not blocked. */
 export function checkSubjects(
   subjects: readonly Subject[],
-  { world, pools, holdings }: { world: World; pools: Pools; holdings: Holdings },
+  surroundings: Surroundings & { world: World },
   findings: Findings,
 ): Subject[] {
+  const { world, holdings } = surroundings;
   const types = [...world.platforms.values()].map(({ type }) => type);
   return subjects.filter((subject) => {
     checkPin(subject, findings);
@@ -73,6 +73,6 @@ export function checkSubjects(
       if (!types.includes(type))
         findings.warnings.add(`driverOptions.${type} has no effect: the cluster has no such driver.`);
     }
-    return checkAddresses(subject, pools, holdings, findings);
+    return checkAddresses(subject, surroundings, findings);
   });
 }

@@ -16,7 +16,8 @@ export type Assessment = Removal | Refusal | { unreachable: string };
 export interface RemovalRules {
   /** Only VMs with this token are deleted. */
   owner: Claimant | undefined;
-  deleteKeptDisks: boolean;
+  /** All of them, or those with these names. */
+  deleteKeptDisks: boolean | readonly string[];
   /** Disks that are declared as kept, whether or not the mark says so yet. */
   declaredKeep?: ((key: string) => string[]) | undefined;
   /** By uid. */
@@ -54,9 +55,11 @@ export function presumedLosses({ phase, disks }: Found, keep: readonly string[])
 }
 
 function disksToKeep(key: string, presence: Decided, mark: Mark, rules: RemovalRules): string[] {
-  if (rules.deleteKeptDisks) return [];
+  const { deleteKeptDisks } = rules;
+  if (deleteKeptDisks === true) return [];
   // A retained find has no other disks, whatever its mark says.
-  if (presence.status === "retained") return presence.guest.disks.map(({ name }) => name);
+  if (presence.status === "retained")
+    return presence.guest.disks.map(({ name }) => name).filter((name) => !(deleteKeptDisks || []).includes(name));
   const marked = mark.disks.filter(({ keep }) => keep).map(({ name }) => name);
   return [...new Set([...marked, ...(rules.declaredKeep?.(key) ?? [])])];
 }
@@ -72,7 +75,7 @@ function priceRemoval(
   }
   if (presence.status === "retained") {
     if (deleteKeptDisks)
-      return { losses: presumedLosses(presence.guest, []), reason: "the kept disks of a deleted VM" };
+      return { losses: presumedLosses(presence.guest, keep), reason: "the kept disks of a deleted VM" };
     return presence.record && { losses: [], reason: "its deletion is unfinished" };
   }
   const { lostHost, remnant, record } = presence;
