@@ -1,4 +1,4 @@
-// Type-checks each TypeScript block of the manual as a module of its own, with the examples, and follows its links.
+// Type-checks the examples and each TypeScript block of the manual and of the doc comments, and follows the manual's links.
 import { existsSync, readFileSync } from "node:fs";
 import { dirname, resolve } from "node:path";
 import ts from "typescript";
@@ -16,13 +16,26 @@ const anchorsOf = (page: string): string[] =>
       .replaceAll(" ", "-"),
   );
 
+/** Makes each block a module of its own, and says how many there are. */
+function collectBlocks(file: string, text: string): number {
+  const found = [...text.matchAll(/^ *```(?:ts|typescript)\n(.*?)^ *```$/gms)];
+  for (const { 1: code, index } of found) {
+    const line = text.slice(0, index).split("\n").length;
+    // The padding makes the compiler's line numbers those of the file.
+    blocks.set(resolve(`${file}.${line}.ts`), `${"\n".repeat(line)}${code}\nexport {};\n`);
+  }
+  return found.length;
+}
+
+for (const file of ts.sys.readDirectory("src", [".ts"])) {
+  const text = readFileSync(file, "utf8").replace(/^ *\* ?/gm, "");
+  if (collectBlocks(file, text) < text.split("@example").length - 1)
+    faults.push(`${file}: an @example has no \`\`\`ts block, so it cannot be checked`);
+}
+
 for (const page of pages) {
   const text = readFileSync(page, "utf8");
-  for (const { 1: code, index } of text.matchAll(/^ *```(?:ts|typescript)\n(.*?)^ *```$/gms)) {
-    const line = text.slice(0, index).split("\n").length;
-    // The padding makes the compiler's line numbers those of the page.
-    blocks.set(resolve(`${page}.${line}.ts`), `${"\n".repeat(line)}${code}\nexport {};\n`);
-  }
+  collectBlocks(page, text);
   for (const [, path = "", anchor] of text
     .replace(/```.*?```|`[^`]*`/gs, "")
     .matchAll(/\]\((?!\w+:)([^)#]*)(?:#([^)]*))?\)/g)) {

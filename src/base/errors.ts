@@ -83,7 +83,17 @@ export class DroverError extends Error {
   }
 }
 
-/** Whether `value` is one of Drover's errors, and has `code` if one is given. */
+/**
+ * Whether `value` is one of Drover's errors, and has `code` if one is given.
+ *
+ * @example
+ * ```ts
+ * import { isDroverError } from "drover";
+ * declare const error: unknown;
+ *
+ * if (isDroverError(error, "lock-timeout")) console.log("Another run is at work.");
+ * ```
+ */
 export function isDroverError(value: unknown, code?: ErrorCode): value is DroverError {
   if (typeof value !== "object" || value === null || !(BRAND in value)) return false;
   return code === undefined || ("code" in value && value.code === code);

@@ -63,7 +63,18 @@ export interface Cluster extends AsyncDisposable {
   readonly images: ClusterImages;
   /** What `apply` would do now. It writes nothing and reserves nothing. */
   plan(fleet: Fleet, options?: PlanOptions): Promise<Plan>;
-  /** Makes the fleet as it is declared. Once work has begun, it rejects with an `ApplyError` that has the `result`. */
+  /**
+   * Makes the fleet as it is declared. Once work has begun, it rejects with an `ApplyError` that has the `result`.
+   *
+   * @example
+   * ```ts
+   * import type { Cluster, Fleet } from "drover";
+   * declare const cluster: Cluster, fleet: Fleet;
+   *
+   * const plan = await cluster.plan(fleet);
+   * const { vms } = await cluster.apply(fleet, { plan, allowDataLoss: [{ group: "web", rootDisk: true }] });
+   * ```
+   */
   apply(fleet: Fleet, options?: ApplyOptions): Promise<Result>;
   /** Deletes a fleet's VMs, and reports the kept disks that stay. Given the declaration, it also runs its hooks. */
   destroy(fleet: Fleet | string, options?: DestroyOptions): Promise<Result>;
@@ -83,15 +94,46 @@ export interface Cluster extends AsyncDisposable {
   drain(hosts: string | readonly string[], options?: DrainOptions): Promise<DrainResult>;
   /** Repairs broken placement rules and evens the load. */
   rebalance(options?: ClusterRebalanceOptions): Promise<RebalanceResult>;
-  /** Checks every host. Then, one or a wave at a time: drains it, calls `work`, waits for it, and puts it back. */
+  /**
+   * Checks every host. Then, one or a wave at a time: drains it, calls `work`, waits for it, and puts it back.
+   *
+   * @example
+   * ```ts
+   * import type { Cluster } from "drover";
+   * declare const cluster: Cluster;
+   * declare function patchAndReboot(host: string): Promise<void>;
+   *
+   * await cluster.maintain(["hv1", "hv2", "hv3"], patchAndReboot, { runId: "kernel-6.1", atOnce: "auto" });
+   * ```
+   */
   maintain(hosts: readonly string[], work: MaintainHost, options: MaintainOptions): Promise<MaintainResult>;
   /** Whether the cluster could lose any one host, or what `tolerate` names, and fail its VMs over within their floors. */
   resilience(options?: ClusterResilienceOptions): Promise<Resilience>;
-  /** Fences silent hosts, and starts their `failover: true` VMs elsewhere on their own disks. */
+  /**
+   * Fences silent hosts, and starts their `failover: true` VMs elsewhere on their own disks.
+   *
+   * @example
+   * ```ts
+   * import type { Cluster } from "drover";
+   * declare const cluster: Cluster;
+   *
+   * const { stranded } = await cluster.failover("hv2", { dryRun: true });
+   * ```
+   */
   failover(hosts: string | readonly string[], options?: FailoverOptions): Promise<FailoverResult>;
   /** One pass, for cron: fails over the hosts that have been silent for `silentFor`. It needs `fence`. */
   heal(options?: HealOptions): Promise<HealResult>;
-  /** Describes guests that no fleet has as a fleet that adopts them. It writes nothing. */
+  /**
+   * Describes guests that no fleet has as a fleet that adopts them. It writes nothing.
+   *
+   * @example
+   * ```ts
+   * import type { Cluster } from "drover";
+   * declare const cluster: Cluster;
+   *
+   * const { fleet, skipped } = await cluster.discover({ name: "estate", filter: ({ host }) => host === "hv1" });
+   * ```
+   */
   discover(options: DiscoverOptions): Promise<Discovery>;
   /** Every host, with what is assigned on it. */
   hosts(options?: CallOptions): Promise<Host[]>;
@@ -101,7 +143,17 @@ export interface Cluster extends AsyncDisposable {
   status(fleet: Fleet | string, options?: CallOptions): Promise<VmStatus[]>;
   /** The end of what a VM has written to its serial console, as it wrote it. */
   bootLog(fleet: Fleet | string, key: string, options?: CallOptions): Promise<string>;
-  /** Runs a program in a VM, once and without a shell: through the guest agent, or else over SSH. */
+  /**
+   * Runs a program in a VM, once and without a shell: through the guest agent, or else over SSH.
+   *
+   * @example
+   * ```ts
+   * import type { Cluster } from "drover";
+   * declare const cluster: Cluster;
+   *
+   * const { exitCode, stdout } = await cluster.exec("shop", "db", ["uname", "-a"]);
+   * ```
+   */
   exec(fleet: Fleet | string, key: string, command: readonly string[], options?: ExecOptions): Promise<ExecResult>;
   /** Every guest on every host. Other people's have `fleet: null`. */
   guests(options?: CallOptions): Promise<ClusterGuest[]>;
@@ -117,7 +169,21 @@ export interface Cluster extends AsyncDisposable {
   close(): Promise<void>;
 }
 
-/** Checks the options and connects to nothing: connections open on first use. */
+/**
+ * Checks the options and connects to nothing: connections open on first use.
+ *
+ * @example
+ * ```ts
+ * import { createCluster, fileStore } from "drover";
+ * import { libvirt } from "drover/libvirt";
+ *
+ * await using cluster = createCluster({
+ *   drivers: [libvirt({ hosts: ["qemu+ssh://hv1/system", "qemu+ssh://hv2/system"] })],
+ *   store: fileStore(".drover"),
+ * });
+ * await cluster.apply({ name: "shop", vms: [{ name: "db", image: "debian-12.qcow2", memory: "4GiB" }] });
+ * ```
+ */
 export function createCluster(options: ClusterOptions): Cluster {
   const runtime = new Runtime(options);
   return {

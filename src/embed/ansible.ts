@@ -80,6 +80,15 @@ const hostName = (name: string): string => name.replace(/[^\p{L}\p{N}._-]/gu, "_
 /**
  * The VMs as an Ansible inventory, to be saved as JSON. Each is a host under its name, or `<name>.<fleet>` where
  * fleets share a name, in the groups `fleet_*`, `group_*`, `host_*`, `state_*` and `tag_*`.
+ *
+ * @example
+ * ```ts
+ * import { writeFile } from "node:fs/promises";
+ * import { type Cluster, toAnsibleInventory } from "drover";
+ * declare const cluster: Cluster;
+ *
+ * await writeFile("inventory.json", JSON.stringify(toAnsibleInventory(await cluster.vms())));
+ * ```
  */
 export function toAnsibleInventory(vms: readonly Vm[]): AnsibleInventory {
   const uses = countOf(vms.map(({ name }) => hostName(name)));

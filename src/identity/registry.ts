@@ -85,7 +85,17 @@ function readValue({ space }: Definition, given: unknown): string {
   return format(parse(withoutPrefixLength(text)) ?? refuse("value", `Expected ${noun}.`));
 }
 
-/** Allocations, remembered values and locks on top of a store. Nothing is read or written until a method is called. */
+/**
+ * Allocations, remembered values and locks on top of a store. Nothing is read or written until a method is called.
+ *
+ * @example
+ * ```ts
+ * import { createRegistry, fileStore } from "drover";
+ *
+ * const registry = createRegistry({ store: fileStore(".drover"), pools: { lan: { cidr: "192.0.2.0/24" } } });
+ * const address = await registry.allocate("lan", "db"); // the same on every later run
+ * ```
+ */
 export function createRegistry(options: RegistryOptions): Registry {
   return openRegistry(options).registry;
 }

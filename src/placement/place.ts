@@ -73,6 +73,15 @@ function explainer({ nodes }: Model, chosenAs: string): (unit: Unit, node: Node)
 /**
  * Chooses a host for every VM that has none, and moves no other. The same input gives the same result.
  *
+ * @example
+ * ```ts
+ * import { place } from "drover/placement";
+ *
+ * const { assignments, unplaced } = place({
+ *   hosts: [{ name: "hv1", cpus: 16, memoryMiB: 65_536, diskGiB: 900 }],
+ *   vms: [{ name: "db", cpus: 4, memoryMiB: 16_384, diskGiB: 200 }],
+ * });
+ * ```
  * @throws ValidationError with every fault of the snapshot and the options.
  */
 export function place(snapshot: Snapshot, options: PlaceOptions = {}): Placement {

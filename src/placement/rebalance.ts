@@ -55,6 +55,13 @@ function planRound(model: Model, movesLeft: number, options: RebalanceOptions): 
  * Plans the moves that repair broken rules and even the load, or with `drain` those that empty hosts.
  * No move overfills a host or breaks a hard rule, and unless `maxMoves` cut it short, a second call plans nothing.
  *
+ * @example
+ * ```ts
+ * import { planRebalance, type Snapshot } from "drover/placement";
+ * declare const snapshot: Snapshot;
+ *
+ * for (const { name, from, to } of planRebalance(snapshot, { maxMoves: 10 }).moves) console.log(name, from, to);
+ * ```
  * @throws ValidationError with every fault of the snapshot and the options.
  */
 export function planRebalance(snapshot: Snapshot, options: RebalanceOptions = {}): Rebalance {

@@ -53,7 +53,17 @@ function showResilience({ verdict, reason, scenarios }: Resilience, width: numbe
   return [heading, ...lines.map((words) => INDENT + words.join(" "))];
 }
 
-/** A picture in text of what `cluster.hosts()` and `cluster.vms()` return: each host, its load and its VMs. */
+/**
+ * A picture in text of what `cluster.hosts()` and `cluster.vms()` return: each host, its load and its VMs.
+ *
+ * @example
+ * ```ts
+ * import { type Cluster, formatCluster } from "drover";
+ * declare const cluster: Cluster;
+ *
+ * console.log(formatCluster(await cluster.hosts(), await cluster.vms()));
+ * ```
+ */
 export function formatCluster(hosts: readonly Host[], vms: readonly Vm[], options: ClusterPictureOptions = {}): string {
   const { width = widthOf(process.stdout) } = options;
   const paint = painter(options.color);

@@ -27,6 +27,15 @@ function describeStep({ action, key, host }: Step): string {
 /**
  * Prints a cluster's progress until the returned function is called: live bars on a terminal, plain lines elsewhere.
  * It sets no timer and never hides the cursor, so nothing needs restoring if the process dies.
+ *
+ * @example
+ * ```ts
+ * import { type Cluster, type Fleet, reportProgress } from "drover";
+ * declare const cluster: Cluster, fleet: Fleet;
+ *
+ * const stop = reportProgress(cluster);
+ * await cluster.apply(fleet).finally(stop);
+ * ```
  */
 export function reportProgress(cluster: Pick<Cluster, "on">, options: ReporterOptions = {}): () => void {
   const { stream = process.stderr, color = wantsColour(stream) } = options;

@@ -97,6 +97,14 @@ function summarise<T>({ outcomes }: RolloutAccount<T>): RolloutResult<T> {
 /**
  * Calls `change` on each item, never taking down more than the policy allows. It resolves if every item was tried and
  * failures stayed within `maxFailures`; otherwise it rejects with a {@link RolloutError} that has the `result`.
+ *
+ * @example
+ * ```ts
+ * import { rollout } from "drover";
+ * declare function upgrade(server: string): Promise<void>;
+ *
+ * await rollout(["192.0.2.11", "192.0.2.12"], upgrade, { minAvailable: 1, health: { tcp: { port: 5432 } } });
+ * ```
  */
 export async function rollout<T>(
   items: readonly T[],

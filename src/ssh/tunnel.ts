@@ -18,6 +18,14 @@ const optionsSchema = fields({
 /**
  * Forwards a loopback port to `to`, as seen from `via`. It resolves only when the far end has accepted a connection.
  * Close it with `close()`, `await using` or `signal`.
+ *
+ * @example
+ * ```ts
+ * import { openTunnel } from "drover/ssh";
+ *
+ * await using tunnel = await openTunnel({ via: "bastion", to: "db.internal:5432" });
+ * console.log(`The database is at ${tunnel.host}:${tunnel.port}.`);
+ * ```
  */
 export async function openTunnel(options: TunnelOptions): Promise<Tunnel> {
   const { via, to, localPort = 0, ssh = {}, signal } = parse(optionsSchema, options, "The tunnel");
@@ -29,7 +37,12 @@ export async function openTunnel(options: TunnelOptions): Promise<Tunnel> {
  * Runs `work` with a tunnel, and closes it when `work` returns or throws, or when `signal` fires.
  *
  * @example
- * await withTunnel({ via: "bastion", to: "db.internal:5432" }, ({ host, port }) => migrate({ host, port }));
+ * ```ts
+ * import { withTunnel } from "drover/ssh";
+ * declare function migrate(host: string, port: number): Promise<void>;
+ *
+ * await withTunnel({ via: "bastion", to: "db.internal:5432" }, ({ host, port }) => migrate(host, port));
+ * ```
  */
 export async function withTunnel<T>(options: TunnelOptions, work: (tunnel: Tunnel) => T | Promise<T>): Promise<T> {
   const tunnel = await openTunnel(options);

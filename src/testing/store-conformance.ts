@@ -186,6 +186,15 @@ const CHECKS: Record<string, (store: Store) => Promise<void>> = {
 /**
  * The checks that every store must pass, for any test framework. `makeStore` is called once a check, and must give an
  * empty store, which is closed afterwards.
+ *
+ * @example
+ * ```ts
+ * import { test } from "node:test";
+ * import { memoryStore } from "drover";
+ * import { storeConformance } from "drover/testing";
+ *
+ * for (const { name, run } of storeConformance(memoryStore)) test(name, run);
+ * ```
  */
 export function storeConformance(makeStore: () => Store | Promise<Store>): ConformanceCheck[] {
   return Object.entries(CHECKS).map(([name, check]) => ({

@@ -13,6 +13,14 @@ const isFileWork = (resource: string): boolean => resource.startsWith("FSReq") |
 /**
  * A clock that jumps to the next timer whenever the program has nothing else to do. It waits for `fileStore`, but not
  * for sockets or real timers.
+ *
+ * @example
+ * ```ts
+ * import { virtualClock } from "drover/testing";
+ *
+ * const clock = virtualClock();
+ * await clock.sleep(3_600_000); // an hour passes at once
+ * ```
  */
 export function virtualClock(options: { start?: number } = {}): VirtualClock {
   let now = options.start ?? 0;

@@ -35,7 +35,16 @@ async function power(guest: Guest, state: "running" | "stopped"): Promise<void> 
   if (state === "running") await start(guest);
 }
 
-/** A driver for independent libvirt hosts. It checks its options at once, and connects at its first use. */
+/**
+ * A driver for independent libvirt hosts. It checks its options at once, and connects at its first use.
+ *
+ * @example
+ * ```ts
+ * import { libvirt } from "drover/libvirt";
+ *
+ * const driver = libvirt({ hosts: ["qemu+ssh://hv1/system", "qemu+ssh://hv2/system"] });
+ * ```
+ */
 export function libvirt(options: LibvirtOptions): Driver {
   const settings = readOptions(options);
   const hosts = settings.hosts.map((host) => new Host(host));

@@ -33,7 +33,16 @@ async function settle(handle: ServerHandle, verdict: Verdict): Promise<Guest> {
   return handle.found;
 }
 
-/** A driver for one project of an OpenStack cloud. It checks its options at once, and logs in at its first call. */
+/**
+ * A driver for one project of an OpenStack cloud. It checks its options at once, and logs in at its first call.
+ *
+ * @example
+ * ```ts
+ * import { openstack } from "drover/openstack";
+ *
+ * const driver = openstack({ cloud: "prod" }); // an entry of clouds.yaml
+ * ```
+ */
 export function openstack(options: OpenStackOptions = {}): Driver {
   const checked = parseOptions(options);
   const { bind, close } = createConnection(checked, thisMachine);

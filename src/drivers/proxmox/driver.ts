@@ -26,7 +26,12 @@ import { settle } from "./write/settle.js";
  * package `proxmox-api`.
  *
  * @example
- * proxmox({ endpoints: ["pve1.example.com", "pve2.example.com"], token, ca, vmids: [4000, 4099] })
+ * ```ts
+ * import { proxmox } from "drover/proxmox";
+ * declare const token: string, ca: string;
+ *
+ * const driver = proxmox({ endpoints: ["pve1.example.com", "pve2.example.com"], token, ca, vmids: [4000, 4099] });
+ * ```
  */
 export function proxmox(given: ProxmoxOptions): Driver {
   const options = parseOptions(given);

@@ -30,7 +30,18 @@ function propertiesOf(args: object, outputs: string[], options: pulumi.ResourceO
   return { ...Object.fromEntries(outputs.map((name) => [name, undefined])), ...args, ...surroundings };
 }
 
-/** A whole fleet as one Pulumi resource. A VM that moved is no change; one that is missing or differs is. */
+/**
+ * A whole fleet as one Pulumi resource. A VM that moved is no change; one that is missing or differs is.
+ *
+ * @example
+ * ```ts
+ * import { DroverFleet } from "drover/pulumi";
+ * import { loadFleet } from "drover/yaml";
+ *
+ * const cluster = { drivers: [{ type: "openstack", cloud: "prod" }], store: { type: "s3", bucket: "infra" } };
+ * export const { vms } = new DroverFleet("shop", { cluster, fleet: loadFleet("shop.yaml") });
+ * ```
+ */
 export class DroverFleet extends pulumi.dynamic.Resource {
   /** The VMs by key. */
   declare readonly vms: pulumi.Output<Record<string, Vm>>;
@@ -42,7 +53,17 @@ export class DroverFleet extends pulumi.dynamic.Resource {
   }
 }
 
-/** One value from a pool, such as a VMID or an address for a VM that another provider makes. */
+/**
+ * One value from a pool, such as a VMID or an address for a VM that another provider makes.
+ *
+ * @example
+ * ```ts
+ * import { DroverAllocation } from "drover/pulumi";
+ *
+ * const cluster = { store: { type: "s3", bucket: "infra" }, pools: { vmid: { range: [5000, 5099] } } };
+ * export const { value } = new DroverAllocation("nas-id", { cluster, pool: "vmid", key: "nas" });
+ * ```
+ */
 export class DroverAllocation extends pulumi.dynamic.Resource {
   /** It stays the same for as long as `pool` and `key` do. */
   declare readonly value: pulumi.Output<string>;

@@ -56,7 +56,19 @@ async function instantiate(config: object, options: OpenOptions): Promise<object
 const optionsOf = async (config: ClusterConfig, options: OpenOptions): Promise<ClusterOptions> =>
   (await instantiate(parse(clusterConfigSchema, config, SUBJECT), options)) as ClusterOptions;
 
-/** Makes a cluster from JSON alone, reading its secrets now. Close it when you are done. */
+/**
+ * Makes a cluster from JSON alone, reading its secrets now. Close it when you are done.
+ *
+ * @example
+ * ```ts
+ * import { openCluster } from "drover/resource";
+ *
+ * await using cluster = await openCluster({
+ *   drivers: [{ type: "proxmox", endpoints: ["pve1.example.com"], token: { env: "PVE_TOKEN" } }],
+ *   store: { type: "file", path: ".drover" },
+ * });
+ * ```
+ */
 export async function openCluster(config: ClusterConfig, options: OpenOptions = {}): Promise<Cluster> {
   return createCluster(await optionsOf(config, options));
 }

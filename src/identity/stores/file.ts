@@ -127,6 +127,13 @@ class Folder {
 /**
  * A store of one readable JSON file a key, under `directory`, which is created by the first write. Writes are atomic
  * and synced, and safe between the processes of one machine.
+ *
+ * @example
+ * ```ts
+ * import { fileStore } from "drover";
+ *
+ * const store = fileStore("/var/lib/drover");
+ * ```
  */
 export function fileStore(directory: string): Store {
   if (typeof directory !== "string" || directory.trim() === "") {

@@ -49,7 +49,20 @@ function subscribe<T>(set: Set<T>, entry: T): () => void {
   return () => set.delete(entry);
 }
 
-/** A cluster in memory for tests. It accepts any image and network, answers probes itself, and opens no socket. */
+/**
+ * A cluster in memory for tests. It accepts any image and network, answers probes itself, and opens no socket.
+ *
+ * @example
+ * ```ts
+ * import { createCluster, memoryStore } from "drover";
+ * import { memoryDriver } from "drover/testing";
+ *
+ * const lab = memoryDriver({ hosts: [{ name: "a", cpus: 16, memory: "64GiB" }] });
+ * const cluster = createCluster({ drivers: [lab], store: memoryStore() });
+ * await cluster.apply({ name: "shop", vms: [{ name: "db", image: "debian" }] });
+ * console.log(lab.truth());
+ * ```
+ */
 export function memoryDriver(options: MemoryDriverOptions): MemoryLab {
   checkOptions(options);
   const hardware = new Hardware(options, options.clock ?? systemClock);

@@ -8,6 +8,13 @@ export type { PostgresStoreOptions };
 /**
  * A store in one table of PostgreSQL, for runners on several machines. It needs `pg`, which is loaded by the first
  * call. A string stands for `connectionString`.
+ *
+ * @example
+ * ```ts
+ * import { postgresStore } from "drover/postgres";
+ *
+ * const store = postgresStore("postgres://drover@db.example/infra");
+ * ```
  */
 export function postgresStore(options: PostgresStoreOptions | string = {}): Store {
   return remoteStore(
