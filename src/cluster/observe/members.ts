@@ -27,8 +27,7 @@ async function lookOn(session: Session, driver: string, members: Member[]): Prom
 
   return members.map((member, index) => {
     const evidence = evidenceOf(member.uid, refs[index]?.id);
-    const sameId = evidence.sameId.filter(({ opaque, host }) => !(opaque && host !== null && gone.has(host)));
-    const presence = judge({ ...evidence, sameId, record: member.record, silent, traits, gone });
+    const presence = judge({ ...evidence, record: member.record, silent, traits, gone });
     // A write that ended during the look knows better.
     if ("guest" in presence && member.guest === before[index]) member.guest = presence.guest;
     return [member, presence];

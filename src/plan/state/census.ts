@@ -89,9 +89,7 @@ interface PlatformIndex {
 }
 
 function indexPlatform(platform: Platform, world: World): PlatformIndex {
-  const guests = platform.guests.filter(
-    (it) => !(it.opaque && it.host !== null && world.gone.has(it.host)) && !isLeftBehind(it, world),
-  );
+  const guests = platform.guests.filter((it) => !isLeftBehind(it, world));
   const [marked, unreadable] = [new Map<string, MarkedGuest[]>(), new Map<string, Guest[]>()];
   for (const guest of guests) if (isMarked(guest)) appendTo(marked, guest.mark.fleet, guest);
   for (const guest of platform.guests) {

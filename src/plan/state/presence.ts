@@ -114,7 +114,9 @@ export function isSameMachine({ id, nics }: Guest, mark: Mark): boolean {
 }
 
 function explainAbsence({ marked, sameId, remnant, record, silent, gone }: Evidence): Presence {
-  for (const guest of sameId) {
+  // The platform may still list the VM on a gone host that it was moved to after the store last saw it.
+  const listed = sameId.find(({ opaque, host }) => opaque && host !== null && gone.has(host));
+  for (const guest of sameId.filter((it) => it !== listed)) {
     const where = describeCopies([guest]);
     if (guest.unreadableMark) {
       return { status: "conflict", reason: describeUnreadable(guest), copies: [guest] };
@@ -134,7 +136,8 @@ function explainAbsence({ marked, sameId, remnant, record, silent, gone }: Evide
     const reason = `The VM is missing, but a copy of its mark is on ${describeCopies(marked)}. ${remedy}`;
     return { status: "conflict", reason, copies: marked };
   }
-  const lostHost = record?.host != null && gone.has(record.host) ? record.host : undefined;
+  const lastHost = listed?.host ?? record?.host;
+  const lostHost = lastHost != null && gone.has(lastHost) ? lastHost : undefined;
   return { status: "absent", remnant, lostHost };
 }
 

@@ -68,9 +68,10 @@ describe("a kept disk", () => {
     expect(await reach(one(KEPT))).toMatchObject([{ disks: [{ id: data.volid }] }]);
   });
 
-  it("on shared storage is not abandoned when its node is declared gone", async () => {
+  it.each(["pve3", "pve2"])("on shared storage is not abandoned with pve3, if the store has it on %s", async (host) => {
     const { pve, store, open, reach } = await lab();
-    await reach(one({ ...STATEFUL, placement: { host: "pve3" } }));
+    await reach(one({ ...STATEFUL, placement: { host } }));
+    if (host !== "pve3") pve.move("db", "pve3");
     const before = pve.truth();
     pve.setNodeUp("pve3", false);
     const apply = open({}, { store, goneHosts: ["pve3"] }).apply(one(STATEFUL), { allowDataLoss: true });
