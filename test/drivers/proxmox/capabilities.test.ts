@@ -131,10 +131,10 @@ describe("a program in a guest", () => {
   const request = { command: ["echo", "本番"], maxOutputBytes: 100 };
 
   it("gives its output as UTF-8, and a signal as 128 and its number", async () => {
-    const { pve, reach, exec, context, find } = await bench();
+    const { pve, cluster, reach } = await lab();
     await reach(one());
     pve.cluster.runProgram = (_guest, command, input) => ({ signal: 9, stdout: command[1], stderr: input });
-    expect(await exec.run(await find(), { ...request, input: "開発" }, context)).toEqual({
+    expect(await cluster.exec("shop", "db", request.command, { input: "開発", timeout: "10d" })).toEqual({
       exitCode: 137,
       stdout: "本番",
       stderr: "開発",
@@ -163,18 +163,18 @@ describe("a program in a guest", () => {
 
 describe("the console", () => {
   it("is refused with the reason and another way", async () => {
-    const { pve, console, context, find } = await bench();
-    pve.addGuest({ vmid: 101, name: "db" });
-    await expect(console.read(await find(), context)).rejects.toMatchObject({
+    const { cluster, reach } = await lab();
+    await reach(one());
+    await expect(cluster.bootLog("shop", "db")).rejects.toMatchObject({
       code: "unsupported",
-      message: expect.stringContaining("qm terminal 101"),
+      message: expect.stringContaining("qm terminal 4000"),
     });
   });
 });
 
 describe("discovery", () => {
   it("describes awkward VMs so that the first apply only marks them, and refuses what cannot be adopted", async () => {
-    const { pve, cluster, driver, discovery, context } = await bench();
+    const { pve, cluster } = await lab();
     const config = {
       ...{ bios: "ovmf", efidisk0: "ceph:1", tpmstate0: "ceph:1", scsi1: "ceph:500", scsi2: "ceph:0.5,serial=logs" },
       ...{ net0: "virtio,bridge=gone0,tag=40,mtu=1,firewall=1", net3: "e1000,bridge=vmbr1", ide2: "ceph:cloudinit" },
@@ -192,23 +192,16 @@ describe("discovery", () => {
     const settings = () => pve.truth().map(({ config: { description: _mark, ...rest }, boots }) => [rest, boots]);
     const before = settings();
 
-    const { found } = await driver.observe(context);
-    const described = await Promise.all(found.map((each) => discovery.describe(each, context)));
-    expect(described.map((each) => "refused" in each)).toEqual([false, false, true, true]);
-    expect(JSON.stringify(described)).not.toContain("hunter2");
-    expect(described[0]).toMatchObject({
-      spec: { cpus: 3, disks: [{ name: "logs", size: "512MiB", keep: true }] },
-      unsaid: expect.arrayContaining([
-        "TPM state",
-        "snapshot monday",
-        "firewall on net0",
-        expect.stringMatching(/scsi1/),
-      ]),
-    });
-    const vms = described.flatMap((each, index) =>
-      "spec" in each ? [{ ...each.spec, name: found[index]!.name, adopt: { id: found[index]!.id } }] : [],
+    const discovery = await cluster.discover({ name: "estate" });
+    const { fleet, skipped, unsaid } = discovery;
+    expect(skipped.map(({ id }) => id).sort()).toEqual(["103", "104"]);
+    expect(JSON.stringify(discovery)).not.toContain("hunter2");
+    expect(fleet.vms).toContainEqual(
+      expect.objectContaining({ cpus: 3, disks: [{ name: "logs", size: "512MiB", keep: true }] }),
     );
-    const fleet = { name: "estate", vms };
+    for (const thing of ["TPM state", "snapshot monday", "firewall on net0", "scsi1"]) {
+      expect(JSON.stringify(unsaid)).toContain(thing);
+    }
     expect((await cluster.plan(fleet)).steps).toMatchObject(Array(2).fill({ action: "adopt", impact: "none" }));
     await cluster.apply(fleet);
     expect([settings(), pve.guest(101).pending, (await cluster.plan(fleet)).steps]).toEqual([
