@@ -11,8 +11,11 @@ import { discard, remove } from "./change/remove.js";
 import { confirm, revert } from "./change/settle.js";
 import { Host } from "./connect/host.js";
 import { Site } from "./connect/site.js";
+import { describeGuest } from "./discovery/describe.js";
 import { readDomain } from "./domain/domain.js";
 import { assessTakeover, listPrepared, takeOver } from "./failover/take-over.js";
+import { ensureImage } from "./images/ensure.js";
+import { listImages, removeImage } from "./images/prune.js";
 import { assessMove } from "./migrate/assess.js";
 import { finishMigration } from "./migrate/finish.js";
 import { migrate } from "./migrate/migrate.js";
@@ -76,6 +79,12 @@ export function libvirt(options: LibvirtOptions): Driver {
     traits: { placement: "drover", uniqueIds: false, concurrency: WRITES_PER_HOST * hosts.length },
     capabilities: {
       removal: { assess: (have, keep, context) => run(context, (site) => assessRemoval(site, have, keep)) },
+      images: {
+        list: (context) => run(context, listImages),
+        ensure: (source, want, fetch, context) => run(context, (site) => ensureImage(site, source, want, fetch)),
+        remove: (image, context) => run(context, (site) => removeImage(site, image)),
+      },
+      discovery: { describe: (have, context) => run(context, (site) => describeGuest(site, have)) },
       failover: {
         placement: "drover",
         list: (context) => run(context, listPrepared),

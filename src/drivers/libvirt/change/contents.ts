@@ -23,6 +23,7 @@ export function fillRoot(volume: Volume, want: Want): Promise<void> {
   return createRoot(volume, {
     image: imageOf(want),
     localImage: want.resolved.localImage,
+    isDownloaded: want.vm.imageSource !== undefined,
     clone,
     sizeMiB: rootDiskMiB,
   });

@@ -3,6 +3,7 @@ import { suggest } from "../../../base/text.js";
 import { formatSize } from "../../../base/units.js";
 import type { Session } from "../connect/session.js";
 import { CPU_MODES } from "../domain/machine.js";
+import { findStored } from "../images/stored.js";
 import { MIB, noPool, poolsOf } from "../storage/pools.js";
 import { findImage } from "../storage/root-disk.js";
 import { abilitiesOf, domainTypesOf, networkOf, noNetwork } from "./abilities.js";
@@ -11,7 +12,9 @@ import { abilitiesOf, domainTypesOf, networkOf, noNetwork } from "./abilities.js
 export interface Needs {
   pools: { path: string; name: string }[];
   networks: { path: string; name: string; hasVlan: boolean; hasMtu: boolean }[];
-  image?: { name: string; storage: string; rootDiskMiB: number | undefined; isLinked: boolean } | undefined;
+  image?:
+    | { name: string; storage: string; rootDiskMiB: number | undefined; isLinked: boolean; isDownloaded: boolean }
+    | undefined;
   machine?: { name: string; cpus: number; isUefi: boolean; cpuModel: string | undefined } | undefined;
 }
 
@@ -85,12 +88,15 @@ export async function checkNeeds(session: Session, { pools, networks, image, mac
   if (machine) problems.push(...(await checkMachine(session, machine)));
   if (!image) return { problems, warnings, imageMiB: 0 };
 
-  const base = await findImage(session, image.name, image.storage);
+  const home = present.find(({ name }) => name === image.storage);
+  const base = await (image.isDownloaded
+    ? home && findStored(home, image.name)
+    : findImage(session, image.name, image.storage));
   const imageMiB = Math.ceil((base?.bytes ?? 0) / MIB);
-  if (!base) {
+  if (!base && !image.isDownloaded) {
     const message = `it has no volume "${image.name}" in the pool "${image.storage}" (to upload a file, give a path that starts with / or ./)`;
     problems.push({ path: "image", message });
-  } else if (image.isLinked && base.volume.pool.name !== image.storage) {
+  } else if (image.isLinked && base && base.volume.pool.name !== image.storage) {
     problems.push({ path: "clone", message: `a linked clone needs its image in the pool "${image.storage}" too` });
   }
   if (imageMiB > (image.rootDiskMiB ?? imageMiB)) problems.push({ path: "rootDisk", message: imageTooLarge(imageMiB) });

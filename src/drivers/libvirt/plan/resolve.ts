@@ -26,6 +26,8 @@ import { findSalvage } from "./salvage.js";
 export interface Resolved {
   hatch: LibvirtVmOptions | undefined;
   localImage: LocalImage | undefined;
+  /** The pool for its root disk, if it needs a new one. */
+  rootStorage: string | undefined;
   /** The disks of a VM that is to be adopted, which an observation leaves out. */
   adopted: Pick<LibvirtFound, "rootDiskMiB" | "disks"> | undefined;
   /** How many disks can be plugged into the running guest. Known only if some are to be added. */
@@ -63,7 +65,13 @@ function needsOf(vm: DesiredVm, existing: LibvirtFound | undefined, hatch: Resol
     pools: [...(needsRoot ? [{ path: "storage", name: storage }] : []), ...newDisks],
     networks,
     image: isVolume
-      ? { name: image, storage, rootDiskMiB: vm.rootDiskMiB, isLinked: vm.clone === "linked" }
+      ? {
+          name: image,
+          storage,
+          rootDiskMiB: vm.rootDiskMiB,
+          isLinked: vm.clone === "linked",
+          isDownloaded: vm.imageSource !== undefined,
+        }
       : undefined,
     machine: needsMachine ? { name: machine, cpus: cpus ?? DEFAULT_CPUS, isUefi, cpuModel } : undefined,
   };
@@ -124,7 +132,8 @@ export async function resolve(site: Site, request: ResolveRequest<Detail>): Prom
   const storage = vm.storage ?? existing?.detail.rootPool ?? pool;
   const needs = needsOf(vm, existing, hatch, storage);
   const { image } = vm;
-  const needsFile = needs.pools[0]?.path === "storage" && image !== undefined && isLocalImage(image);
+  const needsRoot = needs.pools[0]?.path === "storage";
+  const needsFile = needsRoot && image !== undefined && isLocalImage(image);
   const file = needsFile ? await site.context.once(`libvirt/file/${image}`, () => inspectImage(image)) : undefined;
   if (typeof file === "string") refused.push({ path: "image", message: file });
   const localImage = typeof file === "object" ? file : undefined;
@@ -168,6 +177,7 @@ export async function resolve(site: Site, request: ResolveRequest<Detail>): Prom
     resolved: {
       hatch,
       localImage,
+      rootStorage: needsRoot ? storage : undefined,
       adopted,
       freeSlots: existing && (await readFreeSlots(site, vm, { ...existing, ...adopted })),
       isLost: lost !== undefined,

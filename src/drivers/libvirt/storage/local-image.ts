@@ -42,25 +42,23 @@ async function digestOf(path: string, signal: AbortSignal): Promise<string> {
   return hash.digest("hex");
 }
 
-/**
- * The image as a volume of the pool, named for its content. Volumes cannot be renamed, so an empty second one says
- * that the first was read back and found whole. Two runners may upload at once: they write the same bytes.
- */
-export async function ensureUploaded(pool: Pool, image: LocalImage): Promise<Volume> {
-  const { session } = pool;
-  const { context } = session;
-  const key = `libvirt/digest/${image.path}/${image.modifiedMs}`;
-  const digest = await context.once(key, () => digestOf(image.path, context.signal));
-  const stem = `drover-image-${digest.slice(0, 32)}`;
-  const volume = { pool, name: `${stem}.${image.format === "raw" ? "img" : "qcow2"}` };
-  const receipt = { pool, name: `${stem}.verified` };
+const digestOnce = ({ path, modifiedMs }: LocalImage, { session: { context } }: Pool): Promise<string> =>
+  context.once(`libvirt/digest/${path}/${modifiedMs}`, () => digestOf(path, context.signal));
 
-  await session.once(`upload/${pool.name}/${digest}`, async () => {
-    if ((await findSize(receipt)) !== undefined) {
-      if ((await sizeOf(volume)) !== undefined) return;
-      await deleteVolume(receipt);
-    }
-    await createVolume(volume, { format: image.format, bytes: image.bytes });
+/**
+ * Volumes cannot be renamed, so an empty `receipt` says that the image was read back and found whole. Two runners may
+ * upload at once: they write the same bytes.
+ */
+export async function uploadVerified(image: LocalImage, volume: Volume, receipt: Volume): Promise<void> {
+  const { pool } = volume;
+  const { session } = pool;
+  if ((await findSize(receipt)) !== undefined) {
+    if ((await sizeOf(volume)) !== undefined) return;
+    await deleteVolume(receipt);
+  }
+  const digest = await digestOnce(image, pool);
+  const isNew = await createVolume(volume, { format: image.format, bytes: image.bytes });
+  try {
     await upload(volume, readWithProgress(image, pool));
     const hash = createHash("sha256");
     await download(volume, image.fileBytes, (chunk) => hash.update(chunk));
@@ -68,9 +66,23 @@ export async function ensureUploaded(pool: Pool, image: LocalImage): Promise<Vol
       const message = `${image.path} did not arrive whole on ${session.name}. Check the pool ${pool.name}, and try again.`;
       throw new DroverError("damaged-data", message, { host: session.name });
     }
-    await createVolume(receipt, { format: "raw", bytes: 0 });
-    await refresh(pool);
-  });
+  } catch (error) {
+    // Disks may be built on a file that was there before, or that another runner has finished meanwhile.
+    const discard = async (): Promise<unknown> => isNew && ((await findSize(receipt)) ?? deleteVolume(volume));
+    await discard().catch(() => {});
+    throw error;
+  }
+  await createVolume(receipt, { format: "raw", bytes: 0 });
+  await refresh(pool);
+}
+
+/** The image as a volume of the pool, named for its content. */
+export async function ensureUploaded(pool: Pool, image: LocalImage): Promise<Volume> {
+  const digest = await digestOnce(image, pool);
+  const stem = `drover-image-${digest.slice(0, 32)}`;
+  const volume = { pool, name: `${stem}.${image.format === "raw" ? "img" : "qcow2"}` };
+  const receipt = { pool, name: `${stem}.verified` };
+  await pool.session.once(`upload/${pool.name}/${digest}`, () => uploadVerified(image, volume, receipt));
   return volume;
 }
 

@@ -1,5 +1,6 @@
 import { DroverError } from "../../../base/errors.js";
 import type { Session } from "../connect/session.js";
+import { findStored } from "../images/stored.js";
 import { ensureUploaded, type LocalImage } from "./local-image.js";
 import { MIB, pathOf, poolsOf, type Volume } from "./pools.js";
 import { describe, findSize, growVolume, recreateVolume } from "./volumes.js";
@@ -26,17 +27,20 @@ export async function findImage(session: Session, name: string, storage: string)
 export interface RootSpec {
   image: string;
   localImage: LocalImage | undefined;
+  /** `image` is the checksum of an image by URL. */
+  isDownloaded: boolean;
   clone: "linked" | "full" | undefined;
   sizeMiB: number | undefined;
 }
 
 /** Makes a root disk, in place of any unfinished one of that name. */
-export async function createRoot(volume: Volume, { image, localImage, clone, sizeMiB = 0 }: RootSpec): Promise<void> {
+export async function createRoot(volume: Volume, spec: RootSpec): Promise<void> {
+  const { image, localImage, isDownloaded, clone, sizeMiB = 0 } = spec;
   const { pool } = volume;
   const { session } = pool;
   const base = localImage
     ? { ...localImage, volume: await ensureUploaded(pool, localImage) }
-    : await findImage(session, image, pool.name);
+    : await (isDownloaded ? findStored(pool, image) : findImage(session, image, pool.name));
   if (!base) {
     const message = `The image ${image} is no longer on ${session.name}. Put it back, or plan again.`;
     throw new DroverError("not-found", message, { host: session.name });

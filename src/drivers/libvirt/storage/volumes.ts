@@ -34,6 +34,7 @@ export async function findSize(volume: Volume): Promise<number | undefined> {
 export interface VolumeFacts extends Omit<VolumeSpec, "backing"> {
   backing: string | undefined;
   isEncrypted: boolean;
+  fileBytes: number;
   /** When its file last changed, to the nanosecond. */
   changed: string | undefined;
 }
@@ -48,6 +49,7 @@ export async function describe(volume: Volume): Promise<VolumeFacts | undefined>
     bytes: Number(textOf(childOf(root, "capacity"))),
     backing: textOf(childOf(childOf(root, "backingStore"), "path")),
     isEncrypted: childOf(target, "encryption") !== undefined,
+    fileBytes: Number(textOf(childOf(root, "physical") ?? childOf(root, "allocation"))),
     changed: textOf(childOf(childOf(target, "timestamps"), "ctime")),
   };
 }
