@@ -1,4 +1,4 @@
-import { existsSync, readFileSync } from "node:fs";
+import { readFileSync } from "node:fs";
 import { isIP } from "node:net";
 import { type Config, parseProperties, splitList } from "./syntax.js";
 
@@ -28,8 +28,8 @@ interface Schema {
 }
 
 // Proxmox's own description of its API. Its licence keeps it out of this repository.
-const file = new URL("../../../../shared/reference/proxmox-api-schema.json", import.meta.url);
-const schema: Schema | undefined = existsSync(file) ? JSON.parse(readFileSync(file, "utf8")) : undefined;
+const file = process.env.DROVER_PROXMOX_SCHEMA;
+const schema: Schema | undefined = file ? JSON.parse(readFileSync(file, "utf8")) : undefined;
 
 export const hasOfficialSchema = schema !== undefined;
 
