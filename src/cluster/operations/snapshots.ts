@@ -66,7 +66,13 @@ export interface Snapshots {
   /**
    * Takes a snapshot of each VM. After a failure, the same call does only what is left.
    *
-   * @example await cluster.snapshots.take(fleet, { name: "before-upgrade", group: "db" });
+   * @example
+   * ```ts
+   * import type { Cluster, Fleet } from "drover";
+   * declare const cluster: Cluster, fleet: Fleet;
+   *
+   * await cluster.snapshots.take(fleet, { name: "before-upgrade", group: "db" });
+   * ```
    */
   take(fleet: Fleet | string, options: SnapshotOptions): Promise<SnapshotResult>;
   /** Each VM's snapshots, oldest first. It rejects with `blocked` if a VM cannot be seen. */
@@ -74,7 +80,13 @@ export interface Snapshots {
   /**
    * Takes the VMs' disks back, under their groups' floors. They keep today's identity.
    *
-   * @example await cluster.snapshots.restore(fleet, { name: "before-upgrade", keys: ["db"], allowDataLoss: ["db"] });
+   * @example
+   * ```ts
+   * import type { Cluster, Fleet } from "drover";
+   * declare const cluster: Cluster, fleet: Fleet;
+   *
+   * await cluster.snapshots.restore(fleet, { name: "before-upgrade", keys: ["db"], allowDataLoss: ["db"] });
+   * ```
    */
   restore(fleet: Fleet | string, options: SnapshotLossOptions): Promise<SnapshotResult>;
   /** Deletes the snapshot of this name from each VM that has one. */
