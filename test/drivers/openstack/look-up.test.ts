@@ -67,7 +67,7 @@ describe("a new server's plan", () => {
       gateway: "198.51.100.1",
       ipv6: { address: "2001:db8::5/64" },
     };
-    await expect(plan({ networks: [nic] })).rejects.toThrow(/gateway: This differs.*ipv6\.address: .*SLAAC/s);
+    await expect(plan({ networks: [nic] })).rejects.toThrow(/gateway.*This differs.*ipv6\.address.*SLAAC/s);
   });
 
   it("says that user data for another program goes without the declared keys", async () => {

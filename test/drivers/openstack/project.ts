@@ -18,23 +18,26 @@ interface Contents {
   subnets: Things;
   ports: Things;
   volumes: Things;
+  floatingips: Things;
+  security_groups: Things;
+  server_groups: Things;
 }
 
 /** The stand-in with a project that holds these things, which is enough to plan against. */
 export async function startProject(given: Partial<Contents> = {}) {
   const { role = "member", servers = [], images = [DEBIAN], flavors = [SMALL], networks = [LAN] } = given;
-  const { subnets = [], ports = [], volumes = [] } = given;
+  const { subnets = [], ports = [], volumes = [], floatingips = [], security_groups = [], server_groups = [] } = given;
   const cloud = await startStandIn();
   const { routes } = cloud;
   cloud.token.roles = [{ name: role }];
   routes[`GET ${NOVA}/servers/detail`] = () => ({ body: { servers } });
   for (const server of servers) routes[`GET ${NOVA}/servers/${server.id}`] = () => ({ body: { server } });
   routes[`GET ${NOVA}/flavors/detail`] = () => ({ body: { flavors } });
-  routes[`GET ${NOVA}/os-server-groups`] = () => ({ body: { server_groups: [] } });
+  routes[`GET ${NOVA}/os-server-groups`] = () => ({ body: { server_groups } });
   routes["GET /volume/v3/p1/volumes/detail"] = () => ({ body: { volumes } });
   for (const volume of volumes) routes[`GET /volume/v3/p1/volumes/${volume.id}`] = () => ({ body: { volume } });
-  for (const [kind, things] of Object.entries({ networks, subnets, ports })) {
-    routes[`GET /network/v2.0/${kind}`] = ({ query }) => {
+  for (const [kind, things] of Object.entries({ networks, subnets, ports, floatingips, security_groups })) {
+    routes[`GET /network/v2.0/${kind.replace("_", "-")}`] = ({ query }) => {
       const filters = ["id", "name", "network_id"].filter((key) => query.has(key));
       return { body: { [kind]: things.filter((thing) => filters.every((key) => thing[key] === query.get(key))) } };
     };
