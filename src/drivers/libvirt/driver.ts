@@ -92,7 +92,7 @@ export function libvirt(options: LibvirtOptions): Driver {
         takeOver: (lost, target, context) => run(context, (site) => takeOver(site, lost, target)),
       },
     },
-    observe: (context) => run(context, observe),
+    observe: (context, needsAddresses) => run(context, (site) => observe(site, needsAddresses)),
     listsOnly: (guests, context) => run(context, (site) => listsOnly(site, guests)),
     lookup: (refs, context) => run(context, (site) => lookup(site, refs)),
     resolve: (request, context) => run(context, (site) => resolve(site, request)),

@@ -8,16 +8,7 @@ import { FakeDaemon, markedDomain, refuse } from "./fake-daemon.js";
 async function setUp(types: string[]) {
   const daemon = await FakeDaemon.start();
   const definitions: string[] = [];
-  const pool = { name: "default", uuid: "00000000-0000-0000-0000-000000000001" };
-  const domains = types.map((type) => `<domain type='${type}'/>`).join("");
-  Object.assign(daemon.handlers, {
-    capabilities: () => `<capabilities><guest><arch name='x86_64'>${domains}</arch></guest></capabilities>`,
-    domainCapabilities: () => "<domainCapabilities><vcpu max='4'/></domainCapabilities>",
-    listPools: () => [pool],
-    poolXml: () => `<pool type='dir'><available>${2 ** 40}</available><target><path>/images</path></target></pool>`,
-    listVolumes: () => [],
-    volumeInfo: () => ({ type: 0, capacity: 2 ** 30 }),
-    volumeXml: () => `<volume><capacity>${2 ** 30}</capacity><target><format type='qcow2'/></target></volume>`,
+  Object.assign(daemon.handlers, FakeDaemon.withImage(types), {
     define: (xml: string) => definitions.push(xml) && refuse(9, "enough"),
   });
   const cluster = createCluster({ drivers: [libvirt({ hosts: [daemon.host("a")] })], store: memoryStore() });

@@ -36,6 +36,8 @@ export interface FakeDomain {
   reason?: number;
   isTransient?: boolean;
   mark?: Mark;
+  /** Elements such as `<os>` and `<cpu>`. */
+  machine?: string;
   /** The content of `<devices>`. */
   devices?: string;
 }
@@ -72,7 +74,7 @@ const refOf = ({ name, uuid, state }: FakeDomain): DomainRef => ({ name, uuid, i
 function xmlOf(domain: FakeDomain): string {
   const mark = domain.mark ? `<d:vm xmlns:d="urn:drover:vm"><d:mark>${encodeMark(domain.mark)}</d:mark></d:vm>` : "";
   return `<domain type='kvm'${domain.state === 5 ? "" : " id='1'"}><name>${domain.name}</name><metadata>${mark}</metadata>
-    <memory unit='KiB'>262144</memory><vcpu>1</vcpu><devices>${domain.devices ?? ""}</devices></domain>`;
+    <memory unit='KiB'>262144</memory><vcpu>1</vcpu>${domain.machine ?? ""}<devices>${domain.devices ?? ""}</devices></domain>`;
 }
 
 /** A daemon on a socket of its own that speaks real packets. Like libvirt, it works on five calls of a connection at a time. */
@@ -102,6 +104,21 @@ export class FakeDaemon {
   };
 
   constructor(readonly path: string) {}
+
+  /** The answers of a host that runs these kinds of domain, and whose default pool has any image that is asked for. */
+  static withImage(types: string[], host = ""): Handlers {
+    const pool = { name: "default", uuid: "00000000-0000-0000-0000-000000000001" };
+    const domains = types.map((type) => `<domain type='${type}'/>`).join("");
+    return {
+      capabilities: () => `<capabilities>${host}<guest><arch name='x86_64'>${domains}</arch></guest></capabilities>`,
+      domainCapabilities: () => "<domainCapabilities><vcpu max='4'/></domainCapabilities>",
+      listPools: () => [pool],
+      poolXml: () => `<pool type='dir'><available>${2 ** 40}</available><target><path>/images</path></target></pool>`,
+      listVolumes: () => [],
+      volumeInfo: () => ({ type: 0, capacity: 2 ** 30 }),
+      volumeXml: () => `<volume><capacity>${2 ** 30}</capacity><target><format type='qcow2'/></target></volume>`,
+    };
+  }
 
   static async start(): Promise<FakeDaemon> {
     const folder = await mkdtemp(join(tmpdir(), "drover-"));

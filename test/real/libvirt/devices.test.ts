@@ -48,7 +48,7 @@ test("a VM from before those defaults plans nothing, and gets them with a change
   const seed = await fileOf("host1", "db", "vdz");
   await lab.shell("host1", `qemu-img convert -f qcow2 -O raw ${seed} /run/raw && cp /run/raw ${seed}`);
   const released = (await lab.virsh("host1", ["dumpxml db"]))
-    .replace(/<video>.*<\/video>|<cpu .*<\/cpu>|<log [^>]*>|"keys":\[\],|"defaults":1,/gs, "")
+    .replace(/<video>.*<\/video>|<cpu .*<\/cpu>|<log [^>]*>|,"keys":\[\]|,"defaults":1/gs, "")
     .replace(/type='qcow2' discard='unmap'(?=\/>\s*<source file='[^']*seed)/, "type='raw'");
   await lab.virsh("host1", ["define", "/dev/stdin"], released);
   expect(await cluster.plan(stopped({ cpus: 2 }))).toMatchObject({ steps: [], warnings: [] });

@@ -57,7 +57,7 @@ export async function makeMissingDisks(guest: Guest, want: Want): Promise<{ name
   const { uid } = want.mark;
   const isMissing = ({ name }: DesiredDisk): boolean => !managedDisks(domain).some((disk) => disk.name === name);
   const missing = want.vm.disks?.filter(isMissing) ?? [];
-  const owned = missing.length > 0 ? await volumesOf(domain, true) : [];
+  const owned = missing.length > 0 ? await volumesOf(domain, "now") : [];
   const made = [];
   for (const disk of missing) {
     const volume = await placeData(session, uid, disk, await storageOf(guest, want), owned, domain.notes.spared);

@@ -66,7 +66,7 @@ export async function makeParts(guest: Guest, want: Want, differences: readonly 
   const pool = await poolNamed(session, await storageOf(guest, want));
   // No name is used twice, since a snapshot or a revert may need the volume that has it.
   const names = [
-    ...(await volumesOf(domain, true)).map(({ name }) => name),
+    ...(await volumesOf(domain, "now")).map(({ name }) => name),
     ...domain.disks.map(({ origin }) => origin),
     ...(domain.notes.spared ?? []),
   ];

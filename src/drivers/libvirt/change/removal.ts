@@ -16,7 +16,7 @@ import {
 } from "../storage/holdings.js";
 import { readName } from "../storage/names.js";
 import { pathOf, type Volume, volumeAt } from "../storage/pools.js";
-import { describeSpared, findHolders, type OwnedVolume, ownedVolumes } from "../storage/sweep.js";
+import { describeSpared, type Freshness, findHolders, type OwnedVolume, ownedVolumes } from "../storage/sweep.js";
 
 export function uidOf(have: LibvirtFound): string {
   const uid = have.mark?.uid ?? have.remnantOf;
@@ -68,10 +68,11 @@ export async function doomedVolumes(
   have: LibvirtFound,
   domain: Domain | undefined,
   keep: readonly string[],
+  freshness: Freshness,
 ): Promise<{ volumes: OwnedVolume[]; warnings: string[] }> {
   const home = site.on(have.host);
   const list = (session = home): Promise<OwnedVolume[]> =>
-    domain ? volumesOf(domain, true, session) : ownedVolumes(session, [uidOf(have)], true);
+    domain ? volumesOf(domain, freshness, session) : ownedVolumes(session, [uidOf(have)], freshness);
   const { answers, silent } = await site.poll(async (session) =>
     session === home || (await readDomain(session, have.id)) ? [] : list(session),
   );
@@ -115,14 +116,14 @@ export async function assessRemoval(
 ): Promise<Removal | Refusal> {
   const seen = have.phase === "remnant" ? undefined : await readDomain(site.on(have.host), have.id);
   const domain = seen?.mark?.uid === uidOf(have) ? seen : undefined;
-  const holdings = domain && (await readHoldings(domain));
+  const holdings = domain && (await readHoldings(domain, "operation"));
   const obstacle = domain && holdings && whyNotRemove(domain, holdings, keep);
   if (obstacle) return { refused: [{ path: "", message: obstacle }] };
 
-  const { volumes, warnings } = await doomedVolumes(site, have, domain, keep);
+  const { volumes, warnings } = await doomedVolumes(site, have, domain, keep, "operation");
   const overlays: Volume[] =
     domain && holdings ? overlaysAmong(leavingFiles(domain, holdings, keep), holdings.pools) : [];
-  const holders = await findHolders(site, [...overlays, ...volumes], domain?.ref.uuid);
+  const holders = await findHolders(site, [...overlays, ...volumes], domain?.ref.uuid, "operation");
   warnings.push(...[...holders].map(([name, why]) => describeSpared(name, why)));
   const going = volumes.filter(({ name }) => !holders.has(name));
   const disks = new Set(going.filter(({ role }) => role === "data").map(({ label }) => label));

@@ -65,7 +65,7 @@ export async function remove(site: Site, have: LibvirtFound, keep: readonly stri
       kept.map(({ target }) => target),
       keep,
     );
-  const { volumes, warnings } = await doomedVolumes(site, have, guest?.domain, keep);
+  const { volumes, warnings } = await doomedVolumes(site, have, guest?.domain, keep, "now");
   const overlays = guest ? overlaysAmong(guest.domain.notes.leaving, await poolsOf(guest.session)) : [];
   // With no domain of ours, any domain that has taken the id protects its volumes like every other.
   const spared = await sweep(site, [...overlays, ...volumes], guest?.ref.uuid);

@@ -88,14 +88,11 @@ async function readStandby(file: Volume): Promise<Standby[]> {
   ];
 }
 
-/** The standby files that a host sees now, or those of one uid. */
-export async function listStandbyFiles(session: Session, uid?: string): Promise<Volume[]> {
+/** The standby files of every VM that a host sees. */
+export async function listStandbyFiles(session: Session): Promise<Volume[]> {
   const pools = await poolsOf(session);
   await Promise.all(pools.map((pool) => refresh(pool)));
-  return (await Promise.all(pools.map(listVolumes))).flat().filter(({ name }) => {
-    const owned = readName(name);
-    return owned?.role === "standby" && owned.uid === (uid ?? owned.uid);
-  });
+  return (await Promise.all(pools.map(listVolumes))).flat().filter(({ name }) => readName(name)?.role === "standby");
 }
 
 /** The newest whole definition of each VM among the files. */

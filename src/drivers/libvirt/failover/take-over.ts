@@ -15,7 +15,7 @@ import type { LibvirtFound } from "../observe/found.js";
 import { report } from "../observe/observe.js";
 import { type Traveller, whyNotRun } from "../plan/host-fit.js";
 import { noPool, poolsOf, type Volume, volumeAt, volumeOf } from "../storage/pools.js";
-import { findHolders } from "../storage/sweep.js";
+import { type Freshness, findHolders, ownedVolumes } from "../storage/sweep.js";
 import { findSize } from "../storage/volumes.js";
 import { childOf, textOf } from "../xml.js";
 import { filesOf, whyMortal } from "./eligibility.js";
@@ -64,25 +64,26 @@ async function whyNotOn(
   }
   // A snapshot taken by hand since the last write has moved the guest's data into an overlay.
   const written = traveller.disks.filter(({ role, isShareable }) => role !== "media" && !isShareable);
-  for (const [name, why] of await findHolders(
-    site,
-    written.flatMap((disk) => volumeOf(disk, pools) ?? []),
-    traveller.ref.uuid,
-  )) {
-    return `the volume ${name} must not be written to, because ${why}`;
-  }
+  const volumes = written.flatMap((disk) => volumeOf(disk, pools) ?? []);
+  const [held] = await findHolders(site, volumes, traveller.ref.uuid, "operation");
+  if (held) return `the volume ${held[0]} must not be written to, because ${held[1]}`;
   return whyNotRun(traveller, target);
 }
 
-async function findStandby(site: Site, { mark }: LostVm): Promise<{ standby: Standby; files: Volume[] } | string> {
-  const files = (await site.poll((session) => listStandbyFiles(session, mark.uid))).answers.flat();
+async function findStandby(
+  site: Site,
+  { mark }: LostVm,
+  freshness: Freshness,
+): Promise<{ standby: Standby; files: Volume[] } | string> {
+  const { answers } = await site.poll((session) => ownedVolumes(session, [mark.uid], freshness));
+  const files = answers.flat().filter(({ role }) => role === "standby");
   const [standby] = await readStandbys(files);
   if (!standby) return "no host that answers has its standby definition";
   return whyNotAtAll(standby) ?? { standby, files };
 }
 
 export async function assessTakeover(site: Site, lost: LostVm): Promise<Takeover | Refusal> {
-  const found = await findStandby(site, lost);
+  const found = await findStandby(site, lost, "operation");
   if (typeof found === "string")
     return { refused: [{ path: "failover", message: `It cannot start elsewhere: ${found}.` }] };
   const { answers } = await site.poll(async (session) => {
@@ -97,7 +98,7 @@ export async function assessTakeover(site: Site, lost: LostVm): Promise<Takeover
 async function defineOn(site: Site, target: Session, lost: LostVm, { mark }: Target): Promise<Guest> {
   const cannot = (reason: string): DroverError =>
     new DroverError("unsupported", `${lost.name} cannot start on ${target.name}: ${reason}.`, { host: target.name });
-  const found = await findStandby(site, lost);
+  const found = await findStandby(site, lost, "now");
   if (typeof found === "string") throw cannot(found);
   const obstacle = await whyNotOn(site, target, found.standby, found.files);
   if (obstacle) throw cannot(obstacle);

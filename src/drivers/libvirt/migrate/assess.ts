@@ -7,6 +7,7 @@ import { CALL } from "../rpc/procedures.js";
 import { detachedVolumes, type Holdings, readHoldings } from "../storage/holdings.js";
 import { counterpart, noPool, poolsOf, type Volume, volumeAt } from "../storage/pools.js";
 import { looksShared } from "../storage/sharing.js";
+import type { Freshness } from "../storage/sweep.js";
 import { findSize } from "../storage/volumes.js";
 import { parseXml } from "../xml.js";
 import { cargoOf, type Load, localDisks } from "./cargo.js";
@@ -19,9 +20,9 @@ export interface Luggage {
   holdings: Holdings;
 }
 
-export async function readLuggage(domain: Domain): Promise<Luggage> {
+export async function readLuggage(domain: Domain, freshness: Freshness = "now"): Promise<Luggage> {
   const { session, ref } = domain;
-  const holdings = await readHoldings(domain);
+  const holdings = await readHoldings(domain, freshness);
   const [cargo, xml] = await Promise.all([cargoOf(domain), session.read(CALL.domainXml, ref, 0)]);
   return { domain, cargo, holdings, traveller: { ...domain, definition: parseXml(xml), source: session } };
 }
@@ -74,7 +75,7 @@ export async function whyNotTo(luggage: Luggage, target: Session): Promise<strin
 }
 
 export async function assessMove(site: Site, domain: Domain): Promise<Mobility> {
-  const luggage = await readLuggage(domain);
+  const luggage = await readLuggage(domain, "operation");
   const reason = whyBound(luggage);
   if (reason) return { how: "never", reason };
   // A migration that was cut off may have a copy at each end. It is finished first, and `migrate` then asks again.

@@ -55,7 +55,7 @@ async function cleanHost(guest: Guest, other: Session, uid: string): Promise<voi
   const cargo = await cargoOf(guest.domain);
   const hasDisk = (label: string): boolean =>
     guest.domain.disks.some(({ name, role }) => role === "data" && name === label);
-  const owned = (await volumesOf(guest.domain, true, other)).filter(
+  const owned = (await volumesOf(guest.domain, "now", other)).filter(
     ({ role, label }) => role !== "data" || hasDisk(label),
   );
   const doomed: Volume[] = owned.filter(({ role }) => role === "scratch");

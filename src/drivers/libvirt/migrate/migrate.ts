@@ -47,9 +47,8 @@ async function routeCargo(guest: Guest, cargo: readonly Load[], target: Session,
   const copies = shipments.filter(({ isShared }) => !isShared).map(({ to }) => to);
   const sizes = await Promise.all(copies.map(sizeOf));
   const present = copies.filter((_, index) => sizes[index] !== undefined);
-  for (const [name, why] of await findHolders(guest.site, present, guest.ref.uuid)) {
-    throw cannotMove(guest, target, `its copy would overwrite ${name} there, and ${why}`);
-  }
+  const [held] = await findHolders(guest.site, present, guest.ref.uuid);
+  if (held) throw cannotMove(guest, target, `its copy would overwrite ${held[0]} there, and ${held[1]}`);
   return shipments;
 }
 

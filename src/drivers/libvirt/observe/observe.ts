@@ -12,9 +12,16 @@ import { findRemnants } from "./remnants.js";
 // A well agent answers in milliseconds. A plan does not wait for any other; a rollout, which asks again, hardly does.
 const AGENT_PATIENCE_MS = { observe: 250, lookup: 1500 };
 
-async function see(domain: Domain, pools: readonly Pool[], depth: keyof typeof AGENT_PATIENCE_MS): Promise<Seen> {
+type NeedsAddresses = (guest: Found) => boolean;
+
+async function see(
+  domain: Domain,
+  pools: readonly Pool[],
+  depth: keyof typeof AGENT_PATIENCE_MS,
+  needsAddresses?: NeedsAddresses,
+): Promise<Seen> {
   const found = await describeDomain(domain, pools, depth === "lookup");
-  await addAddresses(domain, found, AGENT_PATIENCE_MS[depth]);
+  if (needsAddresses?.(found) ?? true) await addAddresses(domain, found, AGENT_PATIENCE_MS[depth]);
   return { domain, found };
 }
 
@@ -23,13 +30,13 @@ export async function report(domain: Domain): Promise<LibvirtFound> {
   return (await see(domain, await poolsOf(domain.session), "observe")).found;
 }
 
-async function readHost(session: Session): Promise<{ host: FoundHost; seen: Seen[] }> {
+async function readHost(session: Session, needsAddresses?: NeedsAddresses): Promise<{ host: FoundHost; seen: Seen[] }> {
   const [node, pools, domains] = await Promise.all([
     session.read(CALL.nodeInfo),
     readPools(session),
     readDomains(session),
   ]);
-  const seen = await Promise.all(domains.map((domain) => see(domain, pools, "observe")));
+  const seen = await Promise.all(domains.map((domain) => see(domain, pools, "observe", needsAddresses)));
   const free = pools.find(({ name }) => name === session.settings.pool)?.freeMiB;
   const host = {
     name: session.name,
@@ -72,8 +79,8 @@ async function settleLook(site: Site, { copies, silent }: Look, ids: Iterable<st
   return { found: [...copies.values()].flatMap(mergeEnds), silent: joinSilences(silent, second?.silent ?? []) };
 }
 
-export async function observe(site: Site): Promise<Inventory<Detail>> {
-  const { answers, silent: first } = await site.survey(readHost);
+export async function observe(site: Site, needsAddresses?: NeedsAddresses): Promise<Inventory<Detail>> {
+  const { answers, silent: first } = await site.survey((session) => readHost(session, needsAddresses));
   const copies = byId(answers.flatMap(({ seen }) => seen));
   const { found, silent } = await settleLook(site, { copies, silent: first }, copies.keys());
   const hosts = answers.map(({ host }) => host).filter(({ name }) => !silent.some(({ host }) => host === name));

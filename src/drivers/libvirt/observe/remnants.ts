@@ -1,6 +1,6 @@
 import type { Silence, VmRef } from "../../observed.js";
 import type { Site } from "../connect/site.js";
-import { MIB, poolsOf, refreshOnce } from "../storage/pools.js";
+import { MIB } from "../storage/pools.js";
 import { type OwnedVolume, ownedVolumes, unused } from "../storage/sweep.js";
 import { sizeOf } from "../storage/volumes.js";
 import type { LibvirtFound } from "./found.js";
@@ -44,8 +44,7 @@ export async function findRemnants(
   const uids = refs.map(({ uid }) => uid);
   const { answers, silent } = await site.poll(async (session) => {
     // Another host may have made them, on shared storage.
-    await Promise.all((await poolsOf(session)).map(refreshOnce));
-    const measured = (await ownedVolumes(session, uids)).map(async (volume): Promise<Measured[]> => {
+    const measured = (await ownedVolumes(session, uids, "operation")).map(async (volume): Promise<Measured[]> => {
       const bytes = await sizeOf(volume);
       return bytes === undefined ? [] : [{ ...volume, sizeMiB: Math.ceil(bytes / MIB) }];
     });

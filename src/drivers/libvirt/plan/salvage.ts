@@ -6,7 +6,7 @@ import type { Session } from "../connect/session.js";
 import type { Site } from "../connect/site.js";
 import { foreignDisksOf } from "../domain/foreign-disks.js";
 import { editionOf, rootName } from "../storage/names.js";
-import { pathOf, poolsOf, refreshOnce, volumeAt } from "../storage/pools.js";
+import { pathOf, poolsOf, volumeAt } from "../storage/pools.js";
 import { findHolders, type OwnedVolume, ownedVolumes } from "../storage/sweep.js";
 import { sizeOf } from "../storage/volumes.js";
 
@@ -20,8 +20,7 @@ export interface Salvage {
 
 async function lookOn(session: Session, { mark, id }: LostVm): Promise<{ volumes: OwnedVolume[]; foreign: string[] }> {
   const pools = await poolsOf(session);
-  await Promise.all(pools.map(refreshOnce));
-  const volumes = (await ownedVolumes(session, [mark.uid, id])).filter(
+  const volumes = (await ownedVolumes(session, [mark.uid, id], "operation")).filter(
     ({ role }) => role === "root" || role === "data",
   );
   const foreign: string[] = [];
@@ -45,7 +44,7 @@ export async function findSalvage(
     name === rootName(mark.uid, image ?? "", editionOf(name));
 
   // Drover could not put these in a new definition as they were in the one that is lost.
-  const holders = await findHolders(site, volumes, lost.id);
+  const holders = await findHolders(site, volumes, lost.id, "operation");
   const unusable = volumes.filter((it) => holders.has(it.name) || (it.role === "root" && editionOf(it.name) === 0));
   const intact = [...new Set([...looks.flatMap(({ foreign }) => foreign), ...unusable.map(pathOf)])];
   const message = `Its host is gone, but ${intact.join(", ")} is intact, and a new VM would abandon it. Use cluster.failover if it has failover: true. Otherwise disown it, define a domain around the file and adopt that.`;

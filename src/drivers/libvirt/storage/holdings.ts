@@ -5,7 +5,7 @@ import { childOf, childrenOf, descendantsOf } from "../xml.js";
 import { chainOf, followChain } from "./chain.js";
 import { baseName, readName } from "./names.js";
 import { type Pool, readPools, type Volume, volumeAt } from "./pools.js";
-import { type OwnedVolume, ownedVolumes } from "./sweep.js";
+import { type Freshness, type OwnedVolume, ownedVolumes } from "./sweep.js";
 
 /** The files of one disk, top first. */
 export interface Stack {
@@ -43,16 +43,20 @@ export async function readStacks(domain: Domain, pools: readonly Pool[]): Promis
 }
 
 /** The volumes that Drover made for a domain, without those that an earlier VM of its uid left behind. */
-export async function volumesOf(domain: Domain, isFresh = false, session = domain.session): Promise<OwnedVolume[]> {
-  const volumes = await ownedVolumes(session, ownersOf(domain), isFresh);
+export async function volumesOf(
+  domain: Domain,
+  freshness: Freshness = "listed",
+  session = domain.session,
+): Promise<OwnedVolume[]> {
+  const volumes = await ownedVolumes(session, ownersOf(domain), freshness);
   return volumes.filter(({ name }) => !domain.notes.spared?.includes(name));
 }
 
-export async function readHoldings(domain: Domain): Promise<Holdings> {
+export async function readHoldings(domain: Domain, freshness: Freshness = "now"): Promise<Holdings> {
   const [pools, snapshots, volumes] = await Promise.all([
     readPools(domain.session),
     readSnapshots(domain),
-    volumesOf(domain, true),
+    volumesOf(domain, freshness),
   ]);
   const stacks = await readStacks(domain, pools);
   for (const file of snapshots.flatMap(filesMadeBy)) {

@@ -5,7 +5,7 @@ import { FAULT, unlessFault } from "../rpc/errors.js";
 import { CALL } from "../rpc/procedures.js";
 import { decode } from "../xml.js";
 import { baseName, type OwnedName, readName } from "./names.js";
-import { poolsOf, refresh, type Volume } from "./pools.js";
+import { poolsOf, refresh, refreshOnce, type Volume } from "./pools.js";
 import { deleteVolume, describe, listVolumes } from "./volumes.js";
 
 export type OwnedVolume = Volume & OwnedName;
@@ -16,10 +16,21 @@ export function filesIn(xml: string): string[] {
   return [...sources].map(([, , path = ""]) => baseName(decode(path)));
 }
 
-/** The volumes of a host that are named for one of `uids`. `isFresh` also finds those that another host made. */
-export async function ownedVolumes(session: Session, uids: readonly string[], isFresh = false): Promise<OwnedVolume[]> {
+/**
+ * How recent a look must be. A write needs `"now"`. A plan, which asks about every VM, shares one look for the whole
+ * `"operation"`. A pool that is only `"listed"` lacks the files that another host or QEMU has made.
+ */
+export type Freshness = "now" | "operation" | "listed";
+
+/** The volumes of a host that are named for one of `uids`. */
+export async function ownedVolumes(
+  session: Session,
+  uids: readonly string[],
+  freshness: Freshness = "listed",
+): Promise<OwnedVolume[]> {
   const pools = await poolsOf(session);
-  if (isFresh) await Promise.all(pools.map((pool) => refresh(pool)));
+  if (freshness !== "listed")
+    await Promise.all(pools.map((pool) => (freshness === "now" ? refresh(pool) : refreshOnce(pool))));
   const wanted = new Set(uids);
   return (await Promise.all(pools.map(listVolumes))).flat().flatMap((volume) => {
     const owned = readName(volume.name);
@@ -27,16 +38,17 @@ export async function ownedVolumes(session: Session, uids: readonly string[], is
   });
 }
 
-/** A file's name, and what needs it. */
-type Use = [name: string, by: string];
+/** A file's name, what needs it, and that domain's uuid. */
+type Use = [name: string, by: string, id?: string];
 
-async function usedByDomains(session: Session, exceptId: string | undefined): Promise<Use[]> {
-  const others = (await session.read(CALL.listDomains, 1, 0)).filter(({ uuid }) => uuid !== exceptId);
+async function usedByDomains(session: Session): Promise<Use[]> {
   // A guest may have a disk only while it runs, or only from its next start.
-  const reads = others.flatMap((ref) =>
+  const reads = (await session.read(CALL.listDomains, 1, 0)).flatMap((ref) =>
     (ref.id < 0 ? [0] : [0, XML.inactive]).map(async (flags) => {
       const xml = await unlessFault(session.read(CALL.domainXml, ref, flags), FAULT.noDomain);
-      return filesIn(xml ?? "").map((name): Use => [name, `the domain ${ref.name} on ${session.name} uses it`]);
+      return filesIn(xml ?? "").map(
+        (name): Use => [name, `the domain ${ref.name} on ${session.name} uses it`, ref.uuid],
+      );
     }),
   );
   return (await Promise.all(reads)).flat();
@@ -60,16 +72,24 @@ async function usedAsBase(session: Session): Promise<Use[]> {
  * Why each of these volumes would have to stay if all were deleted, by name: a domain other than `id` has it attached,
  * or a volume that stays is built on it.
  */
-export async function findHolders(site: Site, volumes: readonly Volume[], id?: string): Promise<Map<string, string>> {
+export async function findHolders(
+  site: Site,
+  volumes: readonly Volume[],
+  id?: string,
+  freshness: Freshness = "now",
+): Promise<Map<string, string>> {
   if (volumes.length === 0) return new Map();
   const homes = [...new Set(volumes.map(({ pool }) => pool.session))];
+  const ask = (session: Session, read: typeof usedAsBase): Promise<Use[]> =>
+    freshness === "now" ? read(session) : session.once(read === usedAsBase ? "bases" : "attached", () => read(session));
   const [here, bases, elsewhere] = await Promise.all([
-    Promise.all(homes.map((session) => usedByDomains(session, id))),
-    Promise.all(homes.map(usedAsBase)),
-    site.poll(async (session) => (homes.includes(session) ? [] : usedByDomains(session, id))),
+    Promise.all(homes.map((session) => ask(session, usedByDomains))),
+    Promise.all(homes.map((session) => ask(session, usedAsBase))),
+    site.poll(async (session) => (homes.includes(session) ? [] : ask(session, usedByDomains))),
   ]);
   const going = new Set(volumes.map(({ name }) => name));
-  const holders = new Map([...here, ...elsewhere.answers].flat().filter(([name]) => going.has(name)));
+  const attached = [...here, ...elsewhere.answers].flat().filter(([name, , user]) => going.has(name) && user !== id);
+  const holders = new Map(attached.map(([name, by]) => [name, by]));
   for (let known = -1; known < holders.size; ) {
     known = holders.size;
     for (const [base, top] of bases.flat()) {
