@@ -1,26 +1,28 @@
 /** Connecting and planning over 900 domains on three lab hosts, beside virsh reading the same hosts. Needs root. */
 
-import { spawnSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
-import { copyFile } from "node:fs/promises";
+import { copyFile, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { createCluster, type Fleet, memoryStore } from "drover";
-import { libvirt } from "drover/libvirt";
+import type { Fleet } from "drover";
 import { NAMESPACE } from "../src/drivers/libvirt/domain/record.js";
 import { run } from "../test/lab/install.js";
-import { LAB_FOLDER, type Lab, startLab } from "../test/lab/libvirt/index.js";
+import { type Lab, startLab } from "../test/lab/libvirt/index.js";
+import { bundle } from "../test/support/bundle.js";
+import { distantPort, holdLab } from "./libvirt-lab.js";
 import { median, wallMs } from "./measure.js";
 import { report } from "./report.js";
 
 const PER_HOST = 300;
 const ROUNDS = 7;
 const TARGET = 2;
+const ROUND_TRIP_MS = 20;
 const PLACEMENT = { overcommit: { cpus: 1000, memory: 1000 } };
 
-if (process.argv[2] !== "--locked") {
-  const args = ["-o", `${LAB_FOLDER}.lock`, process.execPath, ...process.execArgv, process.argv[1] ?? "", "--locked"];
-  process.exit(spawnSync("flock", args, { stdio: "inherit" }).status ?? 1);
-}
+holdLab();
+// tsx wraps every function that is created, which no user of the built package pays for.
+const { createCluster, libvirt, memoryStore }: typeof import("./libvirt-client.js") = await import(
+  await bundle(new URL("libvirt-client.ts", import.meta.url))
+);
 
 const namesOn = (host: string): string[] => Array.from({ length: PER_HOST }, (_, index) => `${host}-vm${index}`);
 const VM = {
@@ -67,22 +69,34 @@ async function populate(lab: Lab): Promise<void> {
   await lab.virsh("host1", ["undefine", "model"]);
 }
 
-const lab = await startLab();
-try {
-  await populate(lab);
+/** An ssh_config that reaches each host over a slow link. */
+async function distantConfig(lab: Lab): Promise<string> {
+  const file = join(lab.folder, "hosts", "distant_config");
+  const entries = lab.hosts.map(async ({ name, address }) => {
+    const port = await distantPort(address, ROUND_TRIP_MS);
+    return `Host ${name}\n  HostName 127.0.0.1\n  Port ${port}\n  HostKeyAlias ${name}\n`;
+  });
+  await writeFile(file, [...(await Promise.all(entries)), await readFile(lab.sshConfig, "utf8")].join(""));
+  return file;
+}
+
+type Contenders = Record<string, () => Promise<void>>;
+
+function contendersOf(lab: Lab, configFile: string): Contenders {
   const everyName = lab.hosts.flatMap(({ name }) => namesOn(name));
   const batch = (host: string): string =>
     [
       "domstats --state --vcpu --balloon --nowait",
       ...namesOn(host).map((name) => `metadata ${name} ${NAMESPACE}`),
     ].join("; ");
-  const virsh = (ask: (host: string) => Promise<string>) => async (): Promise<void> => {
-    const outputs = await Promise.all(lab.hosts.map(({ name }) => ask(name)));
-    if (outputs.join().match(/<mark>/g)?.length !== everyName.length) throw new Error("virsh missed a domain.");
+  const virsh = (command: (host: string) => [string, string[]]) => async (): Promise<void> => {
+    const outputs = await Promise.all(lab.hosts.map(({ name }) => run(...command(name), { maxBuffer: 2 ** 26 })));
+    const marks = outputs.flatMap(({ stdout }) => stdout.match(/<mark>/g) ?? []);
+    if (marks.length !== everyName.length) throw new Error("virsh missed a domain.");
   };
   const plan = (fleet: Fleet, steps: number) => async (): Promise<void> => {
     const cluster = createCluster({
-      drivers: [libvirt(lab.driverOptions)],
+      drivers: [libvirt({ ...lab.driverOptions, ssh: { configFile } })],
       store: memoryStore(),
       placement: PLACEMENT,
     });
@@ -92,29 +106,40 @@ try {
   };
   const { networks: _, ...withoutNetworks } = VM;
   const uriOf = (host: string): string => `qemu+ssh://root@${host}/system?command=${lab.folder}/ssh`;
-  const contenders = {
-    "virsh over qemu+ssh": virsh(
-      async (host) => (await run("virsh", ["-q", "-c", uriOf(host), batch(host)], { maxBuffer: 2 ** 26 })).stdout,
-    ),
-    "virsh run on each host by ssh": virsh((host) => lab.shell(host, `virsh -q '${batch(host)}'`)),
+  return {
+    // Over a slow link this one waits for 600 round trips, and is never virsh at its best.
+    ...(configFile === lab.sshConfig && {
+      "virsh over qemu+ssh": virsh((host) => ["virsh", ["-q", "-c", uriOf(host), batch(host)]]),
+    }),
+    "virsh run on each host by ssh": virsh((host) => ["ssh", ["-F", configFile, host, `virsh -q '${batch(host)}'`]]),
     "plan 6 new VMs among the 900": plan({ name: "new", groups: [{ name: "web", count: 6, vm: VM }] }, 6),
     "plan a fleet of all 900": plan({ ...fleetOf(everyName), defaults: withoutNetworks }, 0),
   };
+}
 
+async function race(contenders: Contenders, where: string, target?: number): Promise<void> {
   const times = new Map(Object.keys(contenders).map((name) => [name, [] as number[]]));
   for (let round = 0; round < ROUNDS; round++) {
     for (const [name, work] of Object.entries(contenders)) times.get(name)?.push(await wallMs(work));
   }
   const peer = Math.min(...[...times].filter(([name]) => name.startsWith("virsh")).map(([, all]) => median(all)));
   report(
-    [...times].map(([figure, all]) => {
-      const measured = `${Math.round(median(all))} ms (the first run ${Math.round(all[0] ?? 0)} ms)`;
-      if (figure.startsWith("virsh")) return { figure, measured };
+    [...times].map(([name, all]) => {
+      const figure = `${name}${where}`;
+      const time = `${Math.round(median(all))} ms (the first run ${Math.round(all[0] ?? 0)} ms)`;
+      if (name.startsWith("virsh")) return { figure, measured: time };
       const ratio = peer / median(all);
-      const target = `at least ${TARGET}×`;
-      return { figure, measured: `${measured}, ${ratio.toFixed(2)}× virsh at its best`, target, met: ratio >= TARGET };
+      const measured = `${time}, ${ratio.toFixed(2)}× virsh at its best`;
+      return { figure, measured, ...(target && { target: `at least ${target}×`, met: ratio >= target }) };
     }),
   );
+}
+
+const lab = await startLab();
+try {
+  await populate(lab);
+  await race(contendersOf(lab, lab.sshConfig), "", TARGET);
+  await race(contendersOf(lab, await distantConfig(lab)), `, ${ROUND_TRIP_MS} ms away`);
 } finally {
   await lab.stop();
 }

@@ -13,6 +13,7 @@ const TOPICS = [
   "allocation",
   "tunnel",
   "libvirt",
+  "libvirt-failover",
   "proxmox",
   "openstack",
 ];

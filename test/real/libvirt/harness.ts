@@ -151,7 +151,7 @@ export const isStamped = async (host: string, file: string): Promise<boolean> =>
 /** Defines a domain called `db` with virsh alone, around a copy of the base image. */
 export async function defineByHand(
   host: string,
-  { machine = "pc", folder = "images", devices = "", cpu = "" } = {},
+  { machine = "pc", folder = "images", devices = "", cpu = "", isUefi = false } = {},
 ): Promise<string> {
   const file = `/var/lib/libvirt/${folder}/db.qcow2`;
   await lab.shell(
@@ -159,7 +159,8 @@ export async function defineByHand(
     `cp /var/lib/libvirt/images/base.qcow2 ${file} && virsh -q 'pool-refresh default; pool-refresh shared'`,
   );
   const disk = `<disk type='file'><driver name='qemu' type='qcow2'/><source file='${file}'/><target dev='vda'/></disk>`;
-  const os = `<os><type arch='x86_64' machine='${machine}'>hvm</type></os><features><acpi/></features>`;
+  const firmware = isUefi ? " firmware='efi'" : "";
+  const os = `<os${firmware}><type arch='x86_64' machine='${machine}'>hvm</type></os><features><acpi/></features>`;
   const xml = `<domain type='qemu'><name>db</name><memory unit='MiB'>128</memory>${os}${cpu}<devices>${disk}${devices}</devices></domain>`;
   await lab.virsh(host, ["define", "/dev/stdin"], xml);
   return file;

@@ -180,6 +180,20 @@ test("a stopped VM's UEFI variables move with it, its TPM keeps it in place, and
   expect(await variables("host2")).toBe("");
 });
 
+test("a running VM takes its TPM and UEFI variables along, but not to a host where another domain has that file", async () => {
+  const tpm = "<tpm model='tpm-crb'><backend type='emulator' version='2.0'/></tpm>";
+  for (const host of ["host1", "host3"]) await defineByHand(host, { machine: "q35", isUefi: true, devices: tpm });
+  await lab.virsh("host3", ["start db --paused; destroy db; domrename db older"]);
+  await lab.virsh("host1", ["start db --paused"]);
+  const cluster = openCluster();
+  const [vm] = (await cluster.apply(adopted())).vms;
+  const state = (host: string) =>
+    lab.shell(host, `cd /var/lib/libvirt; ls -d swtpm/${vm!.id} qemu/nvram/db_VARS.fd 2>/dev/null; true`);
+  await expect(cluster.migrate("shop", "db", "host3")).rejects.toThrow(/older keeps its UEFI variables in/);
+  await cluster.migrate("shop", "db", "host2");
+  expect([await state("host1"), await state("host2")]).toEqual(["", `qemu/nvram/db_VARS.fd\nswtpm/${vm!.id}`]);
+});
+
 test("a delete of an adopted VM names the disk that it leaves, and does not call it lost", async () => {
   const file = await defineByHand("host1");
   const cluster = openCluster();

@@ -1,4 +1,5 @@
 import { DroverError } from "../../../base/errors.js";
+import { isDearer } from "../../cost.js";
 import type { Site } from "../connect/site.js";
 import { readDomain } from "../domain/domain.js";
 import { assertShared, poolsUnder } from "../failover/eligibility.js";
@@ -42,9 +43,11 @@ async function update(site: Site, have: LibvirtFound, want: Want): Promise<Guest
   }
   const differences = differencesOf(current, want);
   const restarts = needsRestart(current, want, differences);
-  const isUnplanned =
-    restarts && current.state !== "stopped" && (have.state === "stopped" || !needsRestart(have, want));
-  if (isUnplanned) throw changedMeanwhile(have.name, have.host, "now needs a restart that was not planned");
+  const agreed = diff(have, want);
+  if (isDearer(verdict, "refused" in agreed ? undefined : agreed)) {
+    const message = `${have.name} has changed since it was read, and would now be restarted or lose data. Plan again.`;
+    throw new DroverError("plan-changed", message, { host: guest.session.name });
+  }
 
   if (want.vm.failover && !current.mark?.rules.failover)
     await assertShared(site, await poolsUnder(guest.domain), want.mark.uid);

@@ -111,18 +111,17 @@ export class Guest {
 
   /**
    * Cuts the power and forgets the domain. UEFI variables outside libvirt's folder may be shared with another copy, and
-   * stay. With `keepsState` all variables stay, and so does the TPM's state.
+   * stay whatever `keepsNvram` says.
    */
-  async forget({ keepsState = false } = {}): Promise<void> {
+  async forget({ keepsNvram = false, keepsTpm = false } = {}): Promise<void> {
     const { isTransient, hasTpm, nvram = NVRAM_FOLDER } = await this.refresh();
     if (isActive(this.domain)) {
       await unlessFault(this.session.send(CALL.destroy, this.ref, 0), FAULT.wrongState, FAULT.noDomain);
     }
     if (isTransient) return;
-    const variables = !keepsState && nvram.startsWith(NVRAM_FOLDER) ? UNDEFINE.nvram : UNDEFINE.keepNvram;
-    const keepsTpm = keepsState && hasTpm && (await this.session.read(CALL.version)) >= KEEPS_TPM_SINCE;
-    const flags =
-      UNDEFINE.managedSave | UNDEFINE.snapshots | UNDEFINE.checkpoints | variables | (keepsTpm ? UNDEFINE.keepTpm : 0);
+    const variables = !keepsNvram && nvram.startsWith(NVRAM_FOLDER) ? UNDEFINE.nvram : UNDEFINE.keepNvram;
+    const tpm = keepsTpm && hasTpm && (await this.session.read(CALL.version)) >= KEEPS_TPM_SINCE ? UNDEFINE.keepTpm : 0;
+    const flags = UNDEFINE.managedSave | UNDEFINE.snapshots | UNDEFINE.checkpoints | variables | tpm;
     await unlessFault(this.session.send(CALL.undefine, this.ref, flags), FAULT.noDomain);
   }
 

@@ -4,7 +4,7 @@ import type { Site } from "../connect/site.js";
 import { removeDisks } from "../domain/devices.js";
 import { isActive, readDomain } from "../domain/domain.js";
 import { readDisks } from "../domain/layout.js";
-import { disable, nvramFor } from "../domain/machine.js";
+import { disable, NVRAM_FOLDER, nvramFor, tpmStateOf } from "../domain/machine.js";
 import { type LibvirtFound, managedDisks } from "../observe/found.js";
 import { SNAPSHOT_METADATA_ONLY } from "../rpc/constants.js";
 import { FAULT, unlessFault } from "../rpc/errors.js";
@@ -96,5 +96,7 @@ export async function discard(site: Site, copy: LibvirtFound): Promise<void> {
   if (!domain) return;
   assertOwned(copy, domain);
   if (copy.state === "stopped" && isActive(domain)) throw changedMeanwhile(copy.name, copy.host, "has been started");
-  await new Guest(site, domain).forget({ keepsState: true });
+  await new Guest(site, domain).forget({ keepsNvram: true, keepsTpm: true });
+  const left = [domain.hasTpm && tpmStateOf(copy.id), domain.nvram?.startsWith(NVRAM_FOLDER) && domain.nvram];
+  for (const path of left.filter(Boolean)) site.context.warn?.(`Its stale copy leaves ${path} on ${copy.host}.`);
 }

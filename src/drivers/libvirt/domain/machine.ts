@@ -117,6 +117,7 @@ export function setCpuModel(definition: XmlElement, model: string): void {
 
 /** UEFI variables are kept under the id, since the default of a file under the name would not follow a rename. */
 export const nvramFor = (id: string): string => `${NVRAM_FOLDER}/${id}_VARS.fd`;
+export const tpmStateOf = (id: string): string => `/var/lib/libvirt/swtpm/${id}`;
 
 export function setFirmware(definition: XmlElement, firmware: Layout["firmware"], nvram: string): void {
   if (firmwareOf(definition) === firmware) return;

@@ -1,11 +1,13 @@
 import type { Session } from "../connect/session.js";
 import { logOf } from "../domain/devices.js";
-import { isActive } from "../domain/domain.js";
+import { type Domain, isActive } from "../domain/domain.js";
+import { NVRAM_FOLDER, tpmStateOf } from "../domain/machine.js";
+import { unlessFault } from "../rpc/errors.js";
 import { withFile } from "../storage/folder.js";
 import { readName } from "../storage/names.js";
 import { counterpart, MIB, pathOf, poolNamed, volumeAt } from "../storage/pools.js";
 import { isSameFolder } from "../storage/sharing.js";
-import { createVolume, readStart, upload, writeFile } from "../storage/volumes.js";
+import { createVolume, deleteVolume, readStart, upload, writeFile } from "../storage/volumes.js";
 import type { Luggage } from "./assess.js";
 
 const LARGEST_FILE_BYTES = 64 * MIB;
@@ -36,4 +38,22 @@ export async function carryNvram({ domain }: Luggage, target: Session): Promise<
     await createVolume(volume, { format: "raw", bytes: variables.length });
     await upload(volume, [variables]);
   });
+}
+
+/** Whether two hosts see one file at this path. */
+function isSameFile(path: string, a: Session, b: Session, uid: string): Promise<boolean> {
+  // One fixed order, so that opposite moves cannot wait for each other.
+  const [first, second] = a.name < b.name ? [a, b] : [b, a];
+  return withFile(first, path, (one) => withFile(second, path, (other) => isSameFolder(one.pool, other.pool, uid)));
+}
+
+/** Whether the TPM state of the host that a guest has left may be the very one that it runs with. */
+export async function mayShareTpm({ session, ref, hasTpm }: Domain, other: Session, uid: string): Promise<boolean> {
+  return hasTpm && (await unlessFault(isSameFile(tpmStateOf(ref.uuid), session, other, uid))) !== false;
+}
+
+/** Deletes the UEFI variables on the host that does not have the VM, unless the VM's own host sees the same file. */
+export async function dropNvram({ session, nvram }: Domain, other: Session, uid: string): Promise<void> {
+  if (!nvram?.startsWith(NVRAM_FOLDER) || (await isSameFile(nvram, session, other, uid))) return;
+  await withFile(other, nvram, deleteVolume);
 }

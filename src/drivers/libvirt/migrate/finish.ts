@@ -17,6 +17,7 @@ import { overlaysAmong, volumesOf } from "../storage/holdings.js";
 import { counterpart, poolsOf, type Volume } from "../storage/pools.js";
 import { isSameFolder } from "../storage/sharing.js";
 import { ownedVolumes, sweep } from "../storage/sweep.js";
+import { dropNvram, mayShareTpm } from "./belongings.js";
 import { cargoOf } from "./cargo.js";
 
 const LONGEST_WAIT_MS = 180_000;
@@ -75,6 +76,7 @@ async function cleanHost(guest: Guest, other: Session, uid: string): Promise<voi
   const own = (await ownedVolumes(guest.session, [uid])).filter(({ role }) => role === "scratch");
   await guest.refresh();
   await sweep(guest.site, [...doomed, ...own], guest.ref.uuid);
+  await unlessFault(dropNvram(guest.domain, other, uid));
 }
 
 /** Decides from what both hosts show which one has the VM, and takes every trace of it off the other. */
@@ -97,7 +99,10 @@ export async function finishMigration(site: Site, have: LibvirtFound, move: Move
 
   const guest = new Guest(site, winner);
   await guest.persist();
-  if (winner === target && source) await new Guest(site, source).forget();
+  if (winner === target && source) {
+    const keepsTpm = await mayShareTpm(winner, source.session, winner.mark?.uid ?? have.id);
+    await new Guest(site, source).forget({ keepsNvram: true, keepsTpm });
+  }
   if (isInTransit(winner)) await start(guest);
   await guest.setAutostart(winner.notes.autostart);
   const other = site.on(winner === target ? move.from : move.to);

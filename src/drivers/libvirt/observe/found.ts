@@ -42,6 +42,8 @@ export interface DiskDetail {
   name: string | undefined;
   pool: string | undefined;
   isMeasured: boolean;
+  /** It is a file or device of the host. One on the network may have no size until the guest runs. */
+  isLocal: boolean;
   isEncrypted: boolean;
 }
 
@@ -146,6 +148,7 @@ export function toFound(domain: Domain, pools: readonly Pool[], sizes: ReadonlyM
         name: disk === root ? undefined : disk.name,
         pool: volumeOf(disk, pools)?.pool.name,
         isMeasured: sizes.has(disk.target),
+        isLocal: disk.type !== "network",
         isEncrypted: disk.isEncrypted,
       })),
       machine: domain.machine,

@@ -1,4 +1,5 @@
 import type { Session } from "../connect/session.js";
+import { readDomains } from "../domain/domain.js";
 import type { Layout } from "../domain/layout.js";
 import { CPU_INCOMPATIBLE } from "../rpc/constants.js";
 import { unlessFault } from "../rpc/errors.js";
@@ -69,6 +70,13 @@ async function missingSecret({ definition }: Traveller, target: Session): Promis
   return needed.find((name) => !present.some(({ uuid, usage }) => name === uuid || name === usage));
 }
 
+/** The domain there that keeps its UEFI variables in the same file. libvirt names it for a domain's first name. */
+async function nvramHolder({ nvram, ref }: Traveller, target: Session): Promise<string | undefined> {
+  if (nvram === undefined || nvram.includes(ref.uuid)) return undefined;
+  const domains = await target.once("domains", () => readDomains(target));
+  return domains.find((domain) => domain.nvram === nvram && domain.ref.uuid !== ref.uuid)?.ref.name;
+}
+
 /** Why a host cannot run a domain, its disks aside. */
 export async function whyNotRun(traveller: Traveller, target: Session): Promise<string | undefined> {
   const { ref, nics, source } = traveller;
@@ -83,6 +91,8 @@ export async function whyNotRun(traveller: Traveller, target: Session): Promise<
     if (!there || (type === "network" && there.type !== type)) return noNetwork(network);
     if (here?.type === "bridge" && there.type === "direct") return `its link "${network}" is no bridge`;
   }
+  const holder = await nvramHolder(traveller, target);
+  if (holder) return `its domain ${holder} keeps its UEFI variables in ${traveller.nvram} too`;
   const secret = await missingSecret(traveller, target);
   return secret ? `it lacks the libvirt secret ${secret}` : whyNotMachine(traveller, target);
 }

@@ -29,7 +29,7 @@ const neverDeletes = (name: string): string =>
 function ofDisks({ detail, name, mark, phase }: LibvirtFound, { vm }: Want, isReplaced: boolean): Warning[] {
   const disks = detail.disks ?? [];
   const isRootless = mark?.image !== undefined && !isReplaced && !disks.some((disk) => disk.name === undefined);
-  const unreadable = mark && phase !== "busy" ? disks.filter(({ isMeasured }) => !isMeasured) : [];
+  const unreadable = mark && phase !== "busy" ? disks.filter(({ isMeasured, isLocal }) => isLocal && !isMeasured) : [];
   return [
     isRootless && `${name} has no root disk, so it cannot boot. Attach the disk again, or give it a new image.`,
     isReplaced && detail.hasForeignRoot && neverDeletes(name),

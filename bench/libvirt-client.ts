@@ -1,0 +1,2 @@
+export { createCluster, memoryStore } from "drover";
+export { libvirt } from "drover/libvirt";
