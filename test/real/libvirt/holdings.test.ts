@@ -183,7 +183,10 @@ test("a stopped VM's UEFI variables move with it, its TPM keeps it in place, and
 test("a running VM takes its TPM and UEFI variables along, but not to a host where another domain has that file", async () => {
   const tpm = "<tpm model='tpm-crb'><backend type='emulator' version='2.0'/></tpm>";
   for (const host of ["host1", "host3"]) await defineByHand(host, { machine: "q35", isUefi: true, devices: tpm });
-  await lab.virsh("host3", ["start db --paused; destroy db; domrename db older"]);
+  await lab.shell(
+    "host3",
+    "virsh -q 'start db --paused'; virsh dumpxml db --migratable >/run/db; virsh -q 'destroy db; define /run/db; domrename db older'",
+  );
   await lab.virsh("host1", ["start db --paused"]);
   const cluster = openCluster();
   const [vm] = (await cluster.apply(adopted())).vms;
@@ -192,6 +195,19 @@ test("a running VM takes its TPM and UEFI variables along, but not to a host whe
   await expect(cluster.migrate("shop", "db", "host3")).rejects.toThrow(/older keeps its UEFI variables in/);
   await cluster.migrate("shop", "db", "host2");
   expect([await state("host1"), await state("host2")]).toEqual(["", `qemu/nvram/db_VARS.fd\nswtpm/${vm!.id}`]);
+});
+
+test("UEFI variables that only a domain's name points to outlast a rename and a move", async () => {
+  await defineByHand("host1", { machine: "q35", isUefi: true, folder: "shared" });
+  await lab.virsh("host1", ["start db --paused; destroy db"]);
+  await lab.shell("host1", "printf mine | dd of=/var/lib/libvirt/qemu/nvram/db_VARS.fd bs=1 seek=9000 conv=notrunc");
+  const cluster = openCluster();
+  await cluster.apply(adopted({ state: "stopped" }));
+  expect((await cluster.destroy("shop", { dryRun: true })).steps[0]?.loses).toContain("UEFI variables");
+  await applyOne(cluster, adopted({ state: "stopped", name: "ledger", key: "db" }));
+  await cluster.migrate("shop", "db", "host2");
+  const file = /<nvram[^>]*>([^<]+)/.exec(await lab.virsh("host2", ["start ledger --paused; dumpxml ledger"]))?.[1];
+  expect(await lab.shell("host2", `dd if=${file} bs=1 skip=9000 count=4`)).toBe("mine");
 });
 
 test("a delete of an adopted VM names the disk that it leaves, and does not call it lost", async () => {

@@ -1,7 +1,7 @@
 import { DroverError } from "../../../base/errors.js";
 import type { DesiredDisk } from "../../../model/desired.js";
 import type { Session } from "../connect/session.js";
-import { nvramFor } from "../domain/machine.js";
+import { nvramFor } from "../domain/firmware.js";
 import { hostAbilitiesOf } from "../plan/abilities.js";
 import type { Want } from "../plan/diff.js";
 import { type SeedContent, type SeedFiles, seedFiles } from "../seed/files.js";

@@ -12,8 +12,8 @@ import {
   readDefinition,
   readDomain,
 } from "../domain/domain.js";
+import { NVRAM_FOLDER } from "../domain/firmware.js";
 import { noteForeignDisks } from "../domain/foreign-disks.js";
-import { NVRAM_FOLDER } from "../domain/machine.js";
 import { type DomainRecord, NAMESPACE, type Notes, PREFIX, recordElement, setRecord } from "../domain/record.js";
 import { dropStandby, keepStandby } from "../failover/standby.js";
 import { findCopies } from "../observe/copies.js";

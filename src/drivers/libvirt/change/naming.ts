@@ -1,4 +1,5 @@
 import { isActive } from "../domain/domain.js";
+import { nvramFor } from "../domain/firmware.js";
 import type { Notes } from "../domain/record.js";
 import { unlessFault } from "../rpc/errors.js";
 import { CALL } from "../rpc/procedures.js";
@@ -10,6 +11,8 @@ export const aliasFor = (name: string, domain: string): Notes["alias"] =>
 /** Renames a stopped domain, and says whether it could. The name may be taken, and some snapshots forbid it. */
 export async function renameDomain(guest: Guest, name: string): Promise<boolean> {
   if (isActive(guest.domain) || guest.domain.isSaved) return false;
+  // The definition as Drover reads it names the file of the UEFI variables, which would otherwise change with the name.
+  if (guest.domain.nvram === nvramFor(guest.ref.name)) await guest.define(await guest.definition(), guest.domain);
   await unlessFault(guest.session.send(CALL.rename, guest.ref, name, 0));
   return (await guest.refresh()).ref.name === name;
 }

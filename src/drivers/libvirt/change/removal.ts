@@ -4,7 +4,7 @@ import type { Removal } from "../../capabilities.js";
 import type { Refusal } from "../../driver.js";
 import type { Site } from "../connect/site.js";
 import { type Domain, nameOf, readDomain } from "../domain/domain.js";
-import { NVRAM_FOLDER } from "../domain/machine.js";
+import { NVRAM_FOLDER } from "../domain/firmware.js";
 import { type LibvirtFound, managedDisks } from "../observe/found.js";
 import {
   detachedVolumes,

@@ -4,6 +4,7 @@ import { FAULT, unlessFault } from "../rpc/errors.js";
 import { CALL, type DomainRef, paramOf } from "../rpc/procedures.js";
 import { readName } from "../storage/names.js";
 import { parseXml, type XmlElement } from "../xml.js";
+import { pinNvram } from "./firmware.js";
 import { type Layout, readLayout, withoutFittings } from "./layout.js";
 import { type DomainRecord, readRecord } from "./record.js";
 
@@ -98,5 +99,7 @@ export async function readDomain(session: Session, id: string): Promise<Domain |
 /** The saved definition, with its secrets, so that defining it again loses nothing. */
 export async function readDefinition({ session, ref, isTransient }: Domain): Promise<XmlElement> {
   const flags = XML.secure | XML.inactive | (isTransient ? XML.migratable : 0);
-  return parseXml(await session.read(CALL.domainXml, ref, flags));
+  const definition = parseXml(await session.read(CALL.domainXml, ref, flags));
+  pinNvram(definition);
+  return definition;
 }

@@ -1,5 +1,6 @@
 import { originOf, readName } from "../storage/names.js";
 import { attributeOf, childOf, childrenOf, descendantsOf, textOf, type XmlElement } from "../xml.js";
+import { type Firmware, firmwareOf, nvramOf } from "./firmware.js";
 
 /** A disk or a drive of a domain. */
 export interface DiskLayout {
@@ -41,7 +42,7 @@ export interface Layout {
   description: string | undefined;
   cpus: number;
   memoryMiB: number;
-  firmware: "bios" | "uefi";
+  firmware: Firmware;
   nvram: string | undefined;
   hasAcpi: boolean;
   /** It has an emulated TPM, whose state is a file of the host. */
@@ -125,11 +126,6 @@ export function readNic(nic: XmlElement): NicLayout {
   };
 }
 
-export function firmwareOf(definition: XmlElement): Layout["firmware"] {
-  const os = childOf(definition, "os");
-  return os?.attributes.firmware === "efi" || attributeOf(os, "loader", "type") === "pflash" ? "uefi" : "bios";
-}
-
 const isEmulatedTpm = (device: XmlElement): boolean =>
   device.name === "tpm" && attributeOf(device, "backend", "type") === "emulator";
 
@@ -150,7 +146,7 @@ export function readLayout(definition: XmlElement): Layout {
     cpus: Number(vcpu?.attributes.current ?? textOf(vcpu) ?? 1),
     memoryMiB: Math.ceil(Number(textOf(childOf(definition, "memory")) ?? 0) / 1024),
     firmware: firmwareOf(definition),
-    nvram: textOf(childOf(childOf(definition, "os"), "nvram")),
+    nvram: nvramOf(definition),
     hasAcpi: childOf(childOf(definition, "features"), "acpi") !== undefined,
     hasTpm: devices.some(isEmulatedTpm),
     agent: !agent ? "absent" : attributeOf(agent, "target", "state") === "connected" ? "connected" : "silent",

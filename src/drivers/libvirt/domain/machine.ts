@@ -8,9 +8,8 @@ import {
   textOf,
   type XmlElement,
 } from "../xml.js";
-import { AGENT_CHANNEL, devicesOf, firmwareOf, type Layout } from "./layout.js";
+import { AGENT_CHANNEL, devicesOf } from "./layout.js";
 
-export const NVRAM_FOLDER = "/var/lib/libvirt/qemu/nvram";
 /** The values of `cpuModel` that are ways to choose a CPU, not CPUs. */
 export const CPU_MODES = new Map([
   ["host", "host-passthrough"],
@@ -113,23 +112,6 @@ export function setCpuModel(definition: XmlElement, model: string): void {
   removeChildren(cpu, ({ name }) => name === "model" || name === "vendor");
   cpu.attributes = mode ? { mode } : { mode: "custom", match: "exact" };
   if (!mode) cpu.children.push(element("model", { fallback: "forbid" }, model));
-}
-
-/** UEFI variables are kept under the id, since the default of a file under the name would not follow a rename. */
-export const nvramFor = (id: string): string => `${NVRAM_FOLDER}/${id}_VARS.fd`;
-export const tpmStateOf = (id: string): string => `/var/lib/libvirt/swtpm/${id}`;
-
-export function setFirmware(definition: XmlElement, firmware: Layout["firmware"], nvram: string): void {
-  if (firmwareOf(definition) === firmware) return;
-  const os = ensureChild(definition, "os");
-  removeChildren(os, ({ name }) => ["loader", "nvram", "firmware"].includes(name));
-  delete os.attributes.firmware;
-  if (firmware === "bios") return;
-  os.attributes.firmware = "efi";
-  os.children.push(
-    element("firmware", {}, element("feature", { enabled: "no", name: "secure-boot" })),
-    element("nvram", {}, nvram),
-  );
 }
 
 /** Makes every start fail, with a message that says why. */

@@ -1,7 +1,7 @@
 import type { Session } from "../connect/session.js";
 import { logOf } from "../domain/devices.js";
 import { type Domain, isActive } from "../domain/domain.js";
-import { NVRAM_FOLDER, tpmStateOf } from "../domain/machine.js";
+import { NVRAM_FOLDER, tpmStateOf } from "../domain/firmware.js";
 import { unlessFault } from "../rpc/errors.js";
 import { withFile } from "../storage/folder.js";
 import { readName } from "../storage/names.js";
