@@ -5,7 +5,7 @@ import { parse } from "../base/schema.js";
 import { type Change, worstDowntime } from "../model/change.js";
 import { describeLoss, type Loss, lossesBeyond, lossesOf } from "../model/loss.js";
 import { onlySchema } from "./fleet/only.js";
-import { formatOfPlan, type Plan, type Step } from "./plan.js";
+import { formatOfPlan, PLAN_FORMAT, type Plan, type Step } from "./plan.js";
 import { appendTo } from "./state/world.js";
 
 const text = z.string();
@@ -40,6 +40,10 @@ export function readPlan(plan: unknown): Plan {
   parse(z.extend(planSchema, { version: z.literal(format), only: z.optional(onlySchema) }), plan, "The reviewed plan");
   return plan as Plan;
 }
+
+/** The result of a dry run that was reviewed, if one is given, as a plan. */
+export const readRehearsal = (result: Pick<Plan, "steps"> | undefined): Plan | undefined =>
+  result === undefined ? undefined : readPlan({ version: PLAN_FORMAT, rollouts: [], ...result });
 
 function unreviewedLosses(reviewed: Step, step: Step): Loss[] {
   // The first release took a VM that is built again to lose everything, and said so only in words.
@@ -91,7 +95,7 @@ const describe = ({ action, changes, downtime, loses }: Step): string =>
   );
 
 /** Refuses a fresh plan that does more than the reviewed one. Doing less is fine. */
-export function assertWithinReview(plan: Plan, reviewed: Plan): void {
+export function assertWithinReview(plan: Pick<Plan, "steps" | "rollouts">, reviewed: Plan): void {
   const byKey = new Map<string, Step[]>();
   for (const step of reviewed.steps) appendTo(byKey, `${step.fleet}\0${step.key}`, step);
   const problems = plan.steps.flatMap((step): Problem[] => {

@@ -4,8 +4,8 @@ import { ValidationError } from "../../base/errors.js";
 import { parse } from "../../base/schema.js";
 import type { Fleet } from "../../model/fleet.js";
 import { declaredKeep, planDestroy } from "../../plan/fleet/destroy.js";
-import { PLAN_FORMAT, type Plan } from "../../plan/plan.js";
-import { readPlan } from "../../plan/review.js";
+import type { Plan } from "../../plan/plan.js";
+import { readRehearsal } from "../../plan/review.js";
 import type { Census } from "../../plan/state/census.js";
 import { type Proposal, perform } from "../execute/run.js";
 import { planAssessedRemovals } from "../observe/removals.js";
@@ -13,7 +13,7 @@ import { survey } from "../observe/world.js";
 import type { Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import { type Session, withSession } from "../session.js";
-import { checkOptions, claimantOf, flag, word } from "./call-options.js";
+import { checkOptions, claimantOf, flag, reviewShape, word } from "./call-options.js";
 import { declare } from "./plan-fleet.js";
 
 /** The options of `cluster.destroy`. */
@@ -31,11 +31,9 @@ export async function destroy(runtime: Runtime, fleet: Fleet | string, options: 
   checkOptions("destroy", options, {
     owner: z.optional(word),
     deleteKeptDisks: flag,
-    dryRun: flag,
-    plan: z.optional(z.unknown()),
+    ...reviewShape,
   });
-  const reviewed =
-    options.plan === undefined ? undefined : readPlan({ version: PLAN_FORMAT, rollouts: [], ...options.plan });
+  const reviewed = readRehearsal(options.plan);
   const declared = typeof fleet === "string" ? undefined : declare(fleet);
   if (declared?.problems.length) throw new ValidationError("The fleet", declared.problems);
   const name = declared?.fleet.name ?? parse(word, fleet, "The fleet's name");

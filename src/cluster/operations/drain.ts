@@ -4,6 +4,7 @@ import { plural, printable } from "../../base/text.js";
 import type { DesiredFleet } from "../../model/desired.js";
 import { pendingMove } from "../../model/pending.js";
 import { type DrainWork, guestsOn, type Itinerary, mayRun, planDrain } from "../../plan/hosts/drain.js";
+import { readRehearsal } from "../../plan/review.js";
 import { isMarked } from "../../plan/state/presence.js";
 import { guestsOf, type World } from "../../plan/state/world.js";
 import { rehearse } from "../execute/run.js";
@@ -12,7 +13,7 @@ import { observeWorld } from "../observe/world.js";
 import { ApplyError, type Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import type { Session } from "../session.js";
-import { checkOptions, flag, word } from "./call-options.js";
+import { checkOptions, flag, reviewShape, word } from "./call-options.js";
 import { assertAnswering, setCordon } from "./cordon.js";
 import { declareFleets, moveOptionsShape, operate } from "./host-operation.js";
 import type { DrainOptions, DrainResult } from "./host-types.js";
@@ -89,6 +90,8 @@ export function drainHosts(
   const { placement } = runtime.settings;
   return operate(runtime, {
     declared,
+    // A maintenance run checks all its waves at the start.
+    reviewed: run ? undefined : readRehearsal(options.plan),
     dryRun,
     movesPerHost,
     signal,
@@ -122,6 +125,6 @@ export async function drain(
   hosts: string | readonly string[],
   options: DrainOptions = {},
 ): Promise<DrainResult> {
-  checkOptions("drain", options, { ...drainOptionsShape(), dryRun: flag });
+  checkOptions("drain", options, { ...drainOptionsShape(), ...reviewShape });
   return drainHosts(runtime, readHosts(hosts), { ...options, declared: declareFleets(options.fleets) });
 }

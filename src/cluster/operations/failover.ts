@@ -10,6 +10,7 @@ import { lostHostOf, runsAfterFailover } from "../../model/pending.js";
 import { type Casualty, findCasualties, findUnfinished, preparedOn } from "../../plan/hosts/casualties.js";
 import { type Assessed, type FailoverWork, planFailover, type StrandedVm } from "../../plan/hosts/failover.js";
 import { Roster } from "../../plan/hosts/roster.js";
+import { assertWithinReview, readRehearsal } from "../../plan/review.js";
 import { answers, describeIsolation, isKnownOff, isLeftBehind, silentHostsOf } from "../../plan/state/outage.js";
 import { guestsOf, type Platform, type VmRecord, type World } from "../../plan/state/world.js";
 import { updateOutage } from "../execute/outages.js";
@@ -19,7 +20,7 @@ import { observeWorld, type Survey, survey } from "../observe/world.js";
 import { ApplyError, type Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import { type Session, withSession } from "../session.js";
-import { checkOptions, flag } from "./call-options.js";
+import { checkOptions, flag, type ReviewOptions, reviewShape } from "./call-options.js";
 import { assertKnown } from "./cordon.js";
 import { readHosts } from "./drain.js";
 import { fenceHosts } from "./fence.js";
@@ -28,7 +29,7 @@ import type { FailoverOptions, FailoverResult, HealOptions, HealResult } from ".
 
 const READS_AT_ONCE = 16;
 
-interface Request {
+interface Request extends ReviewOptions {
   /** The hosts to fail over. */
   hosts: readonly string[];
   /** Unattended: a host that answers again is passed over, and none is fenced for VMs that were stopped anyway. */
@@ -156,6 +157,9 @@ function hostsToFence({ casualties, work }: Situation, { isHealing }: Request): 
 /** The fleets stay locked from before the fence, so that no apply starts a VM on a host that returns meanwhile. */
 async function underLocks(session: Session, request: Request): Promise<FailoverResult> {
   let situation = await assessOutage(session, request);
+  // Once a host is off, its VMs must start wherever they can, so a review binds only up to here.
+  const reviewed = readRehearsal(request.plan);
+  if (reviewed) assertWithinReview(situation.work.plan, reviewed);
   const toFence = hostsToFence(situation, request);
   const failures = session.isReadOnly
     ? []
@@ -200,7 +204,7 @@ async function underLocks(session: Session, request: Request): Promise<FailoverR
 
 const sharedShape = (): z.core.$ZodLooseShape => ({
   fleets: z.optional(z.array(z.unknown())),
-  dryRun: flag,
+  ...reviewShape,
   relaxSpread: flag,
 });
 
@@ -256,6 +260,6 @@ export async function heal(runtime: Runtime, options: HealOptions = {}): Promise
   const waiting = silences.flatMap(([host, since]) =>
     hosts.includes(host) ? [] : [{ host, silentSince: new Date(since).toISOString() }],
   );
-  const request = { hosts, isHealing: true, declared, relaxSpread };
+  const request = { hosts, isHealing: true, declared, relaxSpread, plan: options.plan };
   return { ...(await withFleetsFound(runtime, scope, (session) => underLocks(session, request))), waiting };
 }

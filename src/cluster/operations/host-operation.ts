@@ -6,6 +6,7 @@ import { expandFleet } from "../../model/expand.js";
 import type { HostWork } from "../../plan/hosts/moves.js";
 import { planUnfinished } from "../../plan/hosts/recover.js";
 import { Roster } from "../../plan/hosts/roster.js";
+import type { Plan } from "../../plan/plan.js";
 import type { Guest, World } from "../../plan/state/world.js";
 import { type Proposal, perform, rehearse } from "../execute/run.js";
 import { survey } from "../observe/world.js";
@@ -39,9 +40,11 @@ export function declareFleets(inputs: readonly unknown[] = []): DesiredFleet[] {
 }
 
 /** An operation that finds out from the hosts which fleets it concerns. */
-export interface HostOperation<Planned extends HostWork, Extra> extends Omit<MoveOptions, "fleets"> {
+export interface HostOperation<Planned extends HostWork, Extra> extends Omit<MoveOptions, "fleets" | "plan"> {
   declared: readonly DesiredFleet[];
   dryRun?: boolean | undefined;
+  /** It does not bind the repair of moves that were cut off. */
+  reviewed?: Plan | undefined;
   /** The fleets that are known to be concerned before any look. */
   fleets?: readonly string[];
   /** The further fleets that a look shows to be concerned. It may throw to refuse the call. */
@@ -120,7 +123,12 @@ async function underLocks<Planned extends HostWork, Extra>(
       ...operation.describe(work, seen.world),
     });
     complete = describe;
-    return { seen, work, begin: async () => operation.begin?.(session, work) };
+    return {
+      seen,
+      work,
+      consent: { reviewed: operation.reviewed },
+      begin: async () => operation.begin?.(session, work),
+    };
   };
   const result = await perform(session, propose, operation).catch((error: unknown) => {
     if (complete && error instanceof ApplyError) Object.assign(error.result, complete(error.result));

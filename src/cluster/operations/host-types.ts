@@ -5,17 +5,18 @@ import type { Breach, Effort, Tolerance } from "../../placement/types.js";
 import type { GuestVerdict, Unmovable } from "../../plan/hosts/drain.js";
 import type { StrandedVm } from "../../plan/hosts/failover.js";
 import type { Result } from "../result.js";
+import type { ReviewOptions } from "./call-options.js";
 
 export type { Resilience, ResilienceVerdict, Scenario, Tolerance } from "../../placement/types.js";
 export type { GuestVerdict, StrandedVm, Unmovable };
 
 /** The options of `cluster.migrate`. */
-export interface MigrateOptions extends WriteOptions {
+export interface MigrateOptions extends WriteOptions, ReviewOptions {
   dryRun?: boolean | undefined;
 }
 
 /** What the operations that move VMs of any fleet take. */
-export interface MoveOptions extends WriteOptions {
+export interface MoveOptions extends WriteOptions, ReviewOptions {
   /** The declarations, for their health probes and hooks. A VM whose group has a probe is not taken down without it. */
   fleets?: readonly Fleet[] | undefined;
   /** The most migrations that one host sends and receives at once. Default 2. */
@@ -96,7 +97,7 @@ export interface ClusterResilienceOptions extends CallOptions {
 export type Fence = (host: string, context: HookContext) => unknown;
 
 /** The options of `cluster.failover`. */
-export interface FailoverOptions extends WriteOptions {
+export interface FailoverOptions extends WriteOptions, ReviewOptions {
   /** The declarations, for their health probes and `after` hooks. */
   fleets?: readonly Fleet[] | undefined;
   /** Fences nothing and starts nothing. */

@@ -5,6 +5,7 @@ import { fields, parse } from "../../base/schema.js";
 import { suggest } from "../../base/text.js";
 import { planDestroy } from "../../plan/fleet/destroy.js";
 import { type AllowDataLoss, allowDataLossSchema } from "../../plan/permission.js";
+import { readRehearsal } from "../../plan/review.js";
 import { byKeyOrder, type Census } from "../../plan/state/census.js";
 import { isCopy, isMarked, type Presence } from "../../plan/state/presence.js";
 import { guestsOf } from "../../plan/state/world.js";
@@ -16,7 +17,7 @@ import { observeWorld, survey } from "../observe/world.js";
 import type { KeptDisk, Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import { withSession } from "../session.js";
-import { checkOptions, flag, word } from "./call-options.js";
+import { checkOptions, type ReviewOptions, reviewShape, word } from "./call-options.js";
 
 /** A kept disk, and the fleet whose VM left it. */
 export interface FleetKeptDisk extends KeptDisk {
@@ -30,7 +31,7 @@ export interface KeptDisksOptions extends CallOptions {
 }
 
 /** The options of `cluster.deleteKeptDisk`. */
-export interface DeleteKeptDiskOptions extends WriteOptions {
+export interface DeleteKeptDiskOptions extends WriteOptions, ReviewOptions {
   dryRun?: boolean | undefined;
   /** Needed only if the platform would lose more than the disk and its snapshots. */
   allowDataLoss?: AllowDataLoss | undefined;
@@ -81,7 +82,7 @@ export async function deleteKeptDisk(
   disk: string,
   options: DeleteKeptDiskOptions = {},
 ): Promise<Result> {
-  checkOptions("deleteKeptDisk", options, { dryRun: flag, allowDataLoss: z.optional(allowDataLossSchema) });
+  checkOptions("deleteKeptDisk", options, { ...reviewShape, allowDataLoss: z.optional(allowDataLossSchema) });
   parse(fields({ fleet: word, key: word, disk: word }), { fleet, key, disk }, "The call to deleteKeptDisk");
   const { dryRun, signal, allowDataLoss: given = false } = options;
   return withSession(runtime, { fleets: [fleet], readOnly: dryRun, signal }, (session) =>
@@ -100,7 +101,7 @@ export async function deleteKeptDisk(
         });
         const work = planDestroy({ ...census, doubt: undefined }, undefined, removals);
         const allowDataLoss = given === true || [...(given || []), { key, disks: [name], snapshots: true }];
-        return { seen, work, consent: { allowDataLoss } };
+        return { seen, work, consent: { allowDataLoss, reviewed: readRehearsal(options.plan) } };
       },
       { places: false },
     ),

@@ -10,6 +10,7 @@ import type { DesiredFleet } from "../../model/desired.js";
 import type { DrainWork } from "../../plan/hosts/drain.js";
 import { planRevival, type VmName } from "../../plan/hosts/recover.js";
 import { oneByOne, type WaveOutline } from "../../plan/hosts/waves.js";
+import { assertWithinReview, readRehearsal } from "../../plan/review.js";
 import type { World } from "../../plan/state/world.js";
 import type { HostProgress } from "../books.js";
 import type { ClusterEvents } from "../events.js";
@@ -17,7 +18,7 @@ import { observeWorld } from "../observe/world.js";
 import { ApplyError, type Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import { withSession } from "../session.js";
-import { checkOptions, flag, word } from "./call-options.js";
+import { checkOptions, reviewShape, word } from "./call-options.js";
 import { assertAnswering, assertKnown } from "./cordon.js";
 import { drainHosts, drainOptionsShape, readHosts, refusal } from "./drain.js";
 import { declareFleets, joinResults, operate } from "./host-operation.js";
@@ -78,6 +79,9 @@ class MaintenanceRun {
       (cause: unknown) => this.fail((isDroverError(cause) && cause.host) || (hosts[0] ?? ""), cause),
     );
     if (repairs) this.absorb(repairs);
+    const reviewed = readRehearsal(this.options.plan);
+    if (reviewed)
+      assertWithinReview({ steps: waves.flatMap(({ rehearsal }) => rehearsal.steps), rollouts: [] }, reviewed);
     const refused = waves.filter(({ rehearsal }) => rehearsal.blocked.length > 0);
     if (this.options.dryRun) for (const { rehearsal } of waves) this.absorb(rehearsal);
     else if (refused.length > 0) {
@@ -229,7 +233,7 @@ export async function maintain(
   const shape = {
     runId: word,
     atOnce: z.optional(atOnce),
-    dryRun: flag,
+    ...reviewShape,
     ready: z.optional(callback()),
     hostTimeout: z.optional(durationSchema),
   };

@@ -4,11 +4,12 @@ import { parse } from "../../base/schema.js";
 import type { Fleet } from "../../model/fleet.js";
 import { planMigrate } from "../../plan/hosts/migrate.js";
 import { planMoves } from "../../plan/hosts/rebalance.js";
+import { readRehearsal } from "../../plan/review.js";
 import { isMarked } from "../../plan/state/presence.js";
 import { guestsOf } from "../../plan/state/world.js";
 import type { Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
-import { checkOptions, flag, word } from "./call-options.js";
+import { checkOptions, flag, reviewShape, word } from "./call-options.js";
 import { assertAnswering } from "./cordon.js";
 import { declareFleets, moveOptionsShape, operate } from "./host-operation.js";
 import type { ClusterRebalanceOptions, MigrateOptions, RebalanceResult } from "./host-types.js";
@@ -21,13 +22,14 @@ export async function migrate(
   to: string,
   options: MigrateOptions = {},
 ): Promise<Result> {
-  checkOptions("migrate", options, { dryRun: flag });
+  checkOptions("migrate", options, reviewShape);
   const declared = typeof fleet === "string" ? undefined : declare(fleet);
   if (declared?.problems.length) throw new ValidationError("The fleet", declared.problems);
   const request = { fleet: declared?.fleet.name ?? fleet, key, to };
   const names = parse(z.object({ fleet: word, key: word, to: word }), request, "The call to migrate");
   return operate(runtime, {
     ...options,
+    reviewed: readRehearsal(options.plan),
     declared: declared ? [declared.fleet] : [],
     fleets: [names.fleet],
     fleetsIn(world) {
@@ -42,7 +44,7 @@ export async function migrate(
 export async function rebalance(runtime: Runtime, options: ClusterRebalanceOptions = {}): Promise<RebalanceResult> {
   checkOptions("rebalance", options, {
     ...moveOptionsShape(),
-    dryRun: flag,
+    ...reviewShape,
     maxMoves: z.optional(z.int().check(z.nonnegative())),
     balance: flag,
     effort: z.optional(z.enum(["quick", "thorough"])),
@@ -60,6 +62,7 @@ export async function rebalance(runtime: Runtime, options: ClusterRebalanceOptio
   const { placement } = runtime.settings;
   return operate(runtime, {
     declared: declareFleets(options.fleets),
+    reviewed: readRehearsal(options.plan),
     dryRun,
     movesPerHost,
     signal,

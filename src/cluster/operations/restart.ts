@@ -4,24 +4,26 @@ import type { WriteOptions } from "../../base/call.js";
 import type { Fleet } from "../../model/fleet.js";
 import { nameSelection, restartRun, restartTaskFor, selectKeys } from "../../plan/fleet/restart.js";
 import { tasksOf } from "../../plan/graph.js";
+import { readRehearsal } from "../../plan/review.js";
 import { noteRestart } from "../execute/restart-progress.js";
 import { type Proposal, perform } from "../execute/run.js";
 import type { Result } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import { withSession } from "../session.js";
 import { noteRoundRobin } from "./apply.js";
-import { checkOptions, flag, word } from "./call-options.js";
+import { checkOptions, type ReviewOptions, reviewShape, word } from "./call-options.js";
 import { declare, planFleet } from "./plan-fleet.js";
 
 /** The options of `cluster.restart`. With neither `group` nor `keys`, the whole fleet restarts. */
-export interface RestartOptions extends WriteOptions {
+export interface RestartOptions extends WriteOptions, ReviewOptions {
   group?: string | undefined;
   keys?: readonly string[] | undefined;
   dryRun?: boolean | undefined;
 }
 
 export async function restart(runtime: Runtime, fleet: Fleet, options: RestartOptions = {}): Promise<Result> {
-  checkOptions("restart", options, { group: z.optional(word), keys: z.optional(z.array(word)), dryRun: flag });
+  checkOptions("restart", options, { group: z.optional(word), keys: z.optional(z.array(word)), ...reviewShape });
+  const reviewed = readRehearsal(options.plan);
   const declared = declare(fleet);
   const { name } = declared.fleet;
   const keys = declared.problems.length > 0 ? new Set<string>() : selectKeys(declared.fleet, options);
@@ -46,7 +48,7 @@ export async function restart(runtime: Runtime, fleet: Fleet, options: RestartOp
           await noteRestart(session, name, { selection, id: run.id, generations: Object.fromEntries(generations) });
         await noteRoundRobin(session, work);
       };
-      return { seen, work, consent: { declared: declared.fleet }, begin };
+      return { seen, work, consent: { declared: declared.fleet, reviewed }, begin };
     });
     if (!session.isReadOnly) await noteRestart(session, name, undefined);
     return result;

@@ -12,6 +12,7 @@ import { nameSelection } from "../../plan/fleet/restart.js";
 import { tasksOf } from "../../plan/graph.js";
 import { type Present, Roster } from "../../plan/hosts/roster.js";
 import { type AllowDataLoss, allowDataLossSchema } from "../../plan/permission.js";
+import { readRehearsal } from "../../plan/review.js";
 import { assertAny, type Selected, selectMembers } from "../../plan/snapshots/select.js";
 import {
   type Examined,
@@ -31,7 +32,7 @@ import { survey } from "../observe/world.js";
 import type { Result, StepResult } from "../result.js";
 import type { Runtime } from "../runtime.js";
 import { type Session, withSession } from "../session.js";
-import { checkOptions, flag, word } from "./call-options.js";
+import { checkOptions, type ReviewOptions, reviewShape, word } from "./call-options.js";
 import { readFleet } from "./plan-fleet.js";
 
 const READS_AT_ONCE = 16;
@@ -43,7 +44,7 @@ export interface SnapshotListOptions extends CallOptions {
 }
 
 /** The options of `snapshots.take`. */
-export interface SnapshotOptions extends SnapshotListOptions, WriteOptions {
+export interface SnapshotOptions extends SnapshotListOptions, WriteOptions, ReviewOptions {
   name: string;
   dryRun?: boolean | undefined;
 }
@@ -214,7 +215,8 @@ async function change(
 ): Promise<SnapshotResult> {
   const operation = `snapshots.${action}`;
   const permission = action === "take" ? {} : { allowDataLoss: z.optional(allowDataLossSchema) };
-  checkOptions(operation, options, { ...selectionShape, ...permission, name: nameSchema, dryRun: flag });
+  checkOptions(operation, options, { ...selectionShape, ...permission, name: nameSchema, ...reviewShape });
+  const reviewed = readRehearsal(options.plan);
   const { name, declared } = readFleet(fleet);
   const intent = { action, name: options.name };
   const call = canonicalJson([intent, nameSelection(options)]);
@@ -242,7 +244,7 @@ async function change(
         seen,
         work,
         begin,
-        consent: { declared, allowDataLoss: permissionOf(intent, examined, options.allowDataLoss) },
+        consent: { declared, reviewed, allowDataLoss: permissionOf(intent, examined, options.allowDataLoss) },
       };
     };
     const result = (await perform(session, propose, { places: false })) as Omit<SnapshotResult, "snapshots">;
