@@ -19,10 +19,11 @@ async function noticeOf(folder: string): Promise<string> {
   return `${name} ${version}\n\n${(await readFile(join(folder, licence), "utf8")).trim()}\n`;
 }
 
-/** The licence of every package that esbuild's metafile shows to be in the bundle. */
-export async function bundledNotices(metafile: string): Promise<string> {
-  const { inputs }: { inputs: Record<string, unknown> } = JSON.parse(await readFile(metafile, "utf8"));
-  const folders = Object.keys(inputs).flatMap((file) => /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(file) ?? []);
+/** The licence of every package that esbuild's metafiles show to be in a bundle. */
+export async function bundledNotices(metafiles: readonly string[]): Promise<string> {
+  const texts = await Promise.all(metafiles.map((file) => readFile(file, "utf8")));
+  const inputs = texts.flatMap((text) => Object.keys(JSON.parse(text).inputs));
+  const folders = inputs.flatMap((file) => /^.*node_modules\/(?:@[^/]+\/)?[^/]+/.exec(file) ?? []);
   const notices = await Promise.all(
     [...new Set(folders)]
       .filter((it) => !it.endsWith("/tsup"))

@@ -2,6 +2,7 @@
 import { readdirSync, readFileSync } from "node:fs";
 import { posix } from "node:path";
 import ts from "typescript";
+import entries from "../entries.json" with { type: "json" };
 
 interface Import {
   target: string;
@@ -62,6 +63,7 @@ const layerOf = (file: string): string => file.split("/")[0] ?? "";
 const faults: string[] = [];
 
 function isAllowed(file: string, { target, kind }: Import): boolean {
+  if (layerOf(file) === "cli" || layerOf(target) === "cli") return layerOf(file) === layerOf(target);
   if (PLATFORM.test(target) && layerOf(file) === "drivers")
     return PLATFORM.exec(file)?.[1] === PLATFORM.exec(target)?.[1];
   if (file === "index.ts" || [layerOf(file), "base"].includes(layerOf(target))) return true;
@@ -73,6 +75,15 @@ function isAllowed(file: string, { target, kind }: Import): boolean {
 for (const [file, imports] of graph) {
   for (const it of imports)
     if (graph.has(it.target) && !isAllowed(file, it)) faults.push(`${file} may not import ${it.target}`);
+}
+
+// The command is a client like any other: it names the public entries, and the library knows nothing of it.
+const PUBLIC = Object.keys(entries).map((name) => (name === "index" ? "drover" : `drover/${name}`));
+for (const [file, imports] of graph) {
+  for (const { target } of imports.filter((it) => /^(commander|drover)(\/|$)/.test(it.target))) {
+    if (layerOf(file) !== "cli" || !["commander", ...PUBLIC].includes(target))
+      faults.push(`${file} may not import ${target}`);
+  }
 }
 
 const licensed = files.filter((file) => graph.get(file)?.some(({ target }) => target === "proxmox-api"));

@@ -5,7 +5,7 @@ export function printable(text: string): string {
   );
 }
 
-/** {@link printable} for a text of several lines. */
+/** Outside text made safe for a terminal: control characters show as escapes, except line ends and tabs. */
 export const printableLines = (text: string): string =>
   text.replace(/[^\r\n\t]+|\r(?!\n)/g, printable).replaceAll("\r", "");
 

@@ -1,4 +1,4 @@
-/** What a loader knows of a fleet beyond its values. */
+/** What a loader knows of a fleet or a configuration beyond its values. */
 export interface Origin {
   /** The file and line that hold the value at a path of the fleet. */
   locate(path: string): string | undefined;

@@ -35,7 +35,7 @@ function show(value: Json): string {
   return printable(text.length > LONGEST_VALUE ? `${text.slice(0, LONGEST_VALUE - 1)}…` : text);
 }
 
-function formatChange({ field, from, to }: Change): string {
+export function formatChange({ field, from, to }: Change): string {
   if (field === "unfinished") return `finishes ${show(from)}`;
   return `${printable(field)}: ${show(from)} → ${show(to)}`;
 }
@@ -131,6 +131,8 @@ export interface PlanFormatOptions extends FormatOptions {
   width?: number;
   /** For a pull request: the summary in bold, and the rest in a code block, where no name or value counts as markup. */
   markdown?: boolean;
+  /** A first line, such as the name of the fleet. */
+  title?: string;
 }
 
 export function styleOf({ color, width, markdown }: PlanFormatOptions): Style {
@@ -156,9 +158,10 @@ export function formatNotes({ blocked, warnings, leftOut = [] }: Printable, pain
 
 /** Joins the sections and their summary. Lines that are too long wrap. */
 export function layOut(sections: readonly Section[], summary: string, options: PlanFormatOptions): string {
-  const { width } = styleOf(options);
+  const { paint, width } = styleOf(options);
   const fit = (lines: Section): string => lines.flatMap((line) => wrapText(line, width, "  ")).join("\n");
-  const blocks = sections.filter(({ length }) => length > 0).map(fit);
+  const title = options.title === undefined ? [] : [paint("bold", printable(options.title))];
+  const blocks = [title, ...sections].filter(({ length }) => length > 0).map(fit);
   if (!options.markdown) return [...blocks, fit([summary])].join("\n\n");
   const body = blocks.join("\n\n");
   const fence = "`".repeat((body.match(/`+/g) ?? []).reduce((most, { length }) => Math.max(most, length + 1), 3));

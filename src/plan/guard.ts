@@ -1,8 +1,9 @@
 import { type Problem, ValidationError } from "../base/errors.js";
+import { parse } from "../base/schema.js";
 import type { DesiredFleet, DesiredVm } from "../model/desired.js";
 import { describeLosses, type Loss, lossesOf } from "../model/loss.js";
 import { tasksOf, type Work } from "./graph.js";
-import { type AllowDataLoss, permissionFor, readPermissions } from "./permission.js";
+import { type AllowDataLoss, allowDataLossSchema, permissionFor, readPermissions } from "./permission.js";
 import type { Plan, Step } from "./plan.js";
 import { assertWithinReview } from "./review.js";
 import type { SnapshotStep } from "./snapshots/types.js";
@@ -59,11 +60,16 @@ export function findForbiddenLosses(tasks: readonly Task[], declared: DesiredFle
   return losing.flatMap((task) => findBreach(task, vms.get(task.step.key), declared) ?? []);
 }
 
+/**
+ * Throws the `data-loss` error that applying a plan or a dry run with `allowed` would end in.
+ *
+ * @example assertLossAllowed(await cluster.plan(fleet), [{ group: "web", rootDisk: true }]);
+ */
 export function assertLossAllowed(
   { steps }: { steps: readonly (Step & Partial<SnapshotStep>)[] },
   allowed?: AllowDataLoss,
 ): void {
-  const mayLose = readPermissions(allowed);
+  const mayLose = readPermissions(parse(allowDataLossSchema, allowed ?? false, "allowDataLoss"));
   const problems = steps.flatMap((step): Problem[] => {
     const losses = lossesOf(step);
     const refused = losses.filter((loss) => !mayLose(step, loss));

@@ -20,7 +20,7 @@ const PLAIN_PERCENT_STEP = 25;
 const withoutWrapping = (text: string): string => `\x1b[?7l${text}\x1b[?7h`;
 const eraseRows = (count: number): string => (count > 0 ? `\x1b[${count}F\x1b[J` : "");
 
-function describeStep({ action, key, host }: Step): string {
+export function describeStep({ action, key, host }: Pick<Step, "key" | "host"> & { action: string }): string {
   return printable(`${action} ${key}${host === null ? "" : ` ${action === "migrate" ? "to" : "on"} ${host}`}`);
 }
 

@@ -21,6 +21,12 @@ type AnyResult = Omit<Result, "steps"> & { steps: AnyStep[] } & Partial<
   >;
 type AnyStep = Omit<StepResult, "action"> & { action: string };
 
+/** How to print a result. */
+export interface ResultFormatOptions extends PlanFormatOptions {
+  /** Leaves out the steps that are done, for a reader who has watched them. */
+  brief?: boolean;
+}
+
 export const OUTCOME_COLOURS: Record<Outcome, Colour> = {
   done: "green",
   failed: "red",
@@ -78,7 +84,7 @@ function summarizeOutcomes({ steps, blocked }: AnyResult, paint: Paint): string 
  * console.log(formatResult(await cluster.drain("hv2", { dryRun: true })));
  * ```
  */
-export function formatResult(result: AnyResult, options: PlanFormatOptions = {}): string {
+export function formatResult(result: AnyResult, options: ResultFormatOptions = {}): string {
   assertPrintable(result, "formatResult");
   const { paint, width } = styleOf(options);
   const hasBegun = result.steps.some(({ outcome }) => outcome !== "skipped");
@@ -87,7 +93,7 @@ export function formatResult(result: AnyResult, options: PlanFormatOptions = {})
     return formatStep(step, { paint, width }, hasBegun ? { outcome, error: step.error?.message } : {});
   };
   const sections: Section[] = [
-    result.steps.flatMap(withOutcome),
+    result.steps.filter(({ outcome }) => !options.brief || outcome !== "done").flatMap(withOutcome),
     formatFindings(result),
     ...formatNotes(result, paint),
   ];

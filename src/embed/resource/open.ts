@@ -6,6 +6,7 @@ import type { ClusterOptions } from "../../cluster/options.js";
 import { Runtime } from "../../cluster/runtime.js";
 import { createRegistry, type Registry, type RegistryOptions } from "../../identity/index.js";
 import type { Store } from "../../identity/store.js";
+import { originOf } from "../../model/origin.js";
 import { type ClusterConfig, clusterConfigSchema, type RegistryConfig, registryConfigSchema } from "./config.js";
 import { makePlugin } from "./plugins.js";
 import { resolveSecrets, type SecretSources } from "./secrets.js";
@@ -70,7 +71,13 @@ const optionsOf = async (config: ClusterConfig, options: OpenOptions): Promise<C
  * ```
  */
 export async function openCluster(config: ClusterConfig, options: OpenOptions = {}): Promise<Cluster> {
-  return createCluster(await optionsOf(config, options));
+  try {
+    return createCluster(await optionsOf(config, options));
+  } catch (error) {
+    const origin = originOf(config);
+    if (!origin || !(error instanceof ValidationError)) throw error;
+    throw new ValidationError(SUBJECT, error.problems, error.code, (path) => `${origin.locate(path)}: ${path}`);
+  }
 }
 
 async function thenClose<T>(opened: { close?(): Promise<void> }, work: () => Promise<T>): Promise<T> {

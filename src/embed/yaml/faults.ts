@@ -17,18 +17,25 @@ export class FleetFileError extends ValidationError {
   override readonly name: string = "FleetFileError";
   override readonly problems: readonly FileProblem[];
 
-  constructor(problems: readonly FileProblem[]) {
+  constructor(problems: readonly FileProblem[], subject = "The fleet") {
     const shown = problems.map((problem) => ({
       path: printable([describePosition(problem), problem.path].filter(Boolean).join(": ")),
       message: printable(problem.message),
     }));
-    super("The fleet", shown);
+    super(subject, shown);
     this.problems = problems;
   }
 }
 
 export function refuse({ file, line }: FilePosition, message: string, path = ""): never {
   throw new FleetFileError([{ file, line, path, message }]);
+}
+
+/** Runs `work` on a file that holds something other than a fleet, and has its faults say what. */
+export function reading<T>(subject: string, work: () => Promise<T>): Promise<T> {
+  return work().catch((error: unknown) => {
+    throw error instanceof FleetFileError ? new FleetFileError(error.problems, subject) : error;
+  });
 }
 
 /** Runs `work`, and moves its faults to `problems` so that the next file or document is still read. */

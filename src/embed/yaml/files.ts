@@ -43,11 +43,11 @@ export async function filesInSubfolders(path: string, depth = 0): Promise<string
 }
 
 /** A file's text with `\n` for every line end, whichever way an editor saved it. */
-export async function readText(file: string): Promise<string> {
+export async function readText(file: string, largestMiB = LARGEST_FILE_MIB): Promise<string> {
   const entry = await stat(file).catch(unreadable(file));
   if (!entry.isFile()) refuse({ file, line: 0 }, "This is not a regular file.");
-  if (entry.size > LARGEST_FILE_MIB * 2 ** 20) {
-    refuse({ file, line: 0 }, `It is larger than the limit of ${LARGEST_FILE_MIB}MiB. Split it, or use groups.`);
+  if (entry.size > largestMiB * 2 ** 20) {
+    refuse({ file, line: 0 }, `It is larger than the limit of ${largestMiB}MiB. Split it, or use groups.`);
   }
   const bytes = await readFile(file).catch(unreadable(file));
   return decodeText(bytes, (fault, line) => refuse({ file, line }, `This line ${fault}`));

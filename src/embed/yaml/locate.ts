@@ -39,7 +39,7 @@ function follow(layer: SourceDocument, merged: unknown, path: Key[]): { depth: n
 }
 
 /** The file and line that gave the value at `path`, or else the nearest thing that holds it. */
-export function locate(document: MergedDocument, path: string): FilePosition {
+export function locate(document: Pick<MergedDocument, "value" | "layers">, path: string): FilePosition {
   const steps = splitPath(path);
   return document.layers
     .map((layer) => follow(layer, document.value, steps))

@@ -78,7 +78,11 @@ function assertWellFormed(document: Document.Parsed, at: (offset: number) => Fil
 }
 
 /** The documents of a YAML or JSON file, less the empty ones. */
-export function parseDocuments(source: string, file: string): SourceDocument[] {
+export function parseDocuments(
+  source: string,
+  file: string,
+  notFields = 'Expected fields, such as "name: web".',
+): SourceDocument[] {
   const text = /\.jsonc?$/i.test(file) ? withoutComments(source) : source;
   assertNotTooMany(text, file);
   const lines = new LineCounter();
@@ -96,7 +100,7 @@ export function parseDocuments(source: string, file: string): SourceDocument[] {
     for (const [index, entry] of entries.entries()) {
       const position = (Array.isArray(value) && positionOf(value, index)) || start;
       if (!isPlainObject(entry)) {
-        throw new FleetFileError([{ ...position, path: "", message: 'Expected fields, such as "name: web".' }]);
+        throw new FleetFileError([{ ...position, path: "", message: notFields }]);
       }
       documents.push({ ...position, value: entry, size: size / entries.length });
     }

@@ -7,7 +7,7 @@ import { run } from "../../lab/install.js";
 export const WORK = join(tmpdir(), "drover-package");
 export const TARBALL = join(WORK, "drover.tgz");
 
-const SOURCES = `src scripts package.json package-lock.json tsconfig.json tsup.config.ts .npmrc .gitignore
+const SOURCES = `src scripts docs package.json package-lock.json tsconfig.json tsup.config.ts .npmrc .gitignore
   README.md LICENSE`.split(/\s+/);
 
 /** A copy of what the package is built from, so that building it leaves this checkout alone. */

@@ -48,6 +48,7 @@ describe("the tarball, installed without any optional peer", () => {
       "yocto-queue/license",
       "eventemitter3/LICENSE",
       "ipaddr.js/LICENSE",
+      "commander/LICENSE",
     ]) {
       expect(notices).toContain(readFileSync(join("node_modules", file), "utf8").trim());
     }
@@ -99,7 +100,15 @@ describe("the tarball, installed without any optional peer", () => {
   });
 
   it("passes attw", async () => {
-    const args = [TARBALL, "--no-definitely-typed", "--exclude-entrypoints", "fleet.schema.json", "--format", "json"];
+    const args = [
+      TARBALL,
+      "--no-definitely-typed",
+      "--exclude-entrypoints",
+      "fleet.schema.json",
+      "config.schema.json",
+      "--format",
+      "json",
+    ];
     expect(JSON.parse(await output(WORK, tool("attw"), args)).analysis.problems).toEqual([]);
   });
 });
