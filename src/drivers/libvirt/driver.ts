@@ -14,6 +14,9 @@ import { Site } from "./connect/site.js";
 import { describeGuest } from "./discovery/describe.js";
 import { readDomain } from "./domain/domain.js";
 import { assessTakeover, listPrepared, takeOver } from "./failover/take-over.js";
+import { readConsole } from "./guest/console.js";
+import { exec } from "./guest/exec.js";
+import { locate } from "./guest/locate.js";
 import { ensureImage } from "./images/ensure.js";
 import { listImages, removeImage } from "./images/prune.js";
 import { assessMove } from "./migrate/assess.js";
@@ -25,6 +28,11 @@ import { type LibvirtOptions, readOptions } from "./options.js";
 import { diff } from "./plan/diff.js";
 import { type Resolved, resolve } from "./plan/resolve.js";
 import { review } from "./plan/review.js";
+import { assessSnapshot } from "./snapshots/assess.js";
+import { thaw } from "./snapshots/freeze.js";
+import { listSnapshots } from "./snapshots/list.js";
+import { restoreSnapshot } from "./snapshots/restore.js";
+import { deleteSnapshot, takeSnapshot } from "./snapshots/take.js";
 
 const WRITES_PER_HOST = 4;
 
@@ -66,9 +74,10 @@ export function libvirt(options: LibvirtOptions): Driver {
     };
     return untilAborted(work(new Site(hosts, settings, own)), signal).finally(release);
   };
+  const withGuest = <T>(have: LibvirtFound, context: DriverContext, work: (guest: Guest) => Promise<T>) =>
+    run(context, async (site) => work(await claimGuest(site, have)));
   const change = (have: LibvirtFound, context: DriverContext, work: (guest: Guest) => Promise<void>) =>
-    run(context, async (site) => {
-      const guest = await claimGuest(site, have);
+    withGuest(have, context, async (guest) => {
       await work(guest);
       return report(guest.domain);
     });
@@ -79,6 +88,16 @@ export function libvirt(options: LibvirtOptions): Driver {
     traits: { placement: "drover", uniqueIds: false, concurrency: WRITES_PER_HOST * hosts.length },
     capabilities: {
       removal: { assess: (have, keep, context) => run(context, (site) => assessRemoval(site, have, keep)) },
+      snapshots: {
+        assess: (have, intent, context) => withGuest(have, context, (guest) => assessSnapshot(guest, intent)),
+        list: (have, context) => run(context, async (site) => listSnapshots(await locate(site, have))),
+        take: (have, name, context) => withGuest(have, context, (guest) => takeSnapshot(guest, name)),
+        thaw: (have, context) => withGuest(have, context, thaw),
+        restore: (have, name, mark, context) => change(have, context, (guest) => restoreSnapshot(guest, name, mark)),
+        remove: (have, name, context) => withGuest(have, context, (guest) => deleteSnapshot(guest, name)),
+      },
+      console: { read: (have, context) => run(context, async (site) => readConsole(await locate(site, have))) },
+      exec: { run: (have, request, context) => run(context, (site) => exec(site, have, request)) },
       images: {
         list: (context) => run(context, listImages),
         ensure: (source, want, fetch, context) => run(context, (site) => ensureImage(site, source, want, fetch)),

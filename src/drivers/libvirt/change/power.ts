@@ -24,6 +24,9 @@ export async function cutPower(guest: Guest): Promise<void> {
 /** Starts, resumes or wakes the guest. */
 export async function start(guest: Guest): Promise<void> {
   const { session } = guest;
+  if (guest.domain.notes.restoring) {
+    throw new DroverError("blocked", `A restore of ${guest.name} was cut off. Run snapshots.restore again.`);
+  }
   if (hasCrashed(guest)) await cutPower(guest);
   const domain = await guest.refresh();
   if (isRunning(domain)) return;
@@ -59,7 +62,8 @@ async function pressUntilOff(guest: Guest, timeoutMs: number): Promise<void> {
 /** Has the guest shut itself down. At the deadline its power is cut, or it is left running, as the policy says. */
 export async function stop(guest: Guest, policy: Settings["shutdown"] = guest.site.settings.shutdown): Promise<void> {
   if (!isActive(guest.domain) && !guest.domain.isSaved) return;
-  if (hasCrashed(guest)) return cutPower(guest);
+  // A restore that was cut off may have left the memory of a snapshot loaded, which must never run.
+  if (hasCrashed(guest) || guest.domain.notes.restoring) return cutPower(guest);
   await guest.persist();
   await start(guest);
   try {

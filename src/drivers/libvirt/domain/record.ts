@@ -29,6 +29,8 @@ export interface Notes {
   retired?: boolean;
   /** What a revert returns to, packed. */
   previous?: string;
+  /** A restore is under way. It holds the definition from before it, packed, and the snapshot's own metadata. */
+  restoring?: { today: string; metadata: string };
   /** Data volumes that go at the next clean-up. */
   dropped?: string[];
   /** The paths of files that have left the definition and are yet to be deleted, such as the overlays of snapshots. */
@@ -61,6 +63,7 @@ const notesSchema: z.ZodMiniType<Notes> = z.looseObject({
   building: texts,
   retired: flag,
   previous: text,
+  restoring: z.optional(z.object({ today: z.string(), metadata: z.string() })),
   dropped: texts,
   leaving: texts,
   spared: texts,

@@ -9,11 +9,11 @@ export interface Snapshot {
   definition: XmlElement;
 }
 
-/** A domain's snapshots, whoever took them, in no order. */
-export async function readSnapshots({ session, ref }: Domain): Promise<Snapshot[]> {
+/** A domain's snapshots, whoever took them, in no order. `flags` are those of their XML. */
+export async function readSnapshots({ session, ref }: Domain, flags = 0): Promise<Snapshot[]> {
   const refs = (await unlessFault(session.read(CALL.listSnapshots, ref, 1, 0), FAULT.noSupport)) ?? [];
   const read = async (snapshot: SnapshotRef): Promise<Snapshot[]> => {
-    const xml = await unlessFault(session.read(CALL.snapshotXml, snapshot, 0), FAULT.noSnapshot);
+    const xml = await unlessFault(session.read(CALL.snapshotXml, snapshot, flags), FAULT.noSnapshot);
     return xml === undefined ? [] : [{ ref: snapshot, definition: parseXml(xml) }];
   };
   return (await Promise.all(refs.map(read))).flat();

@@ -33,7 +33,8 @@ export function whyBound({ domain, cargo, holdings }: Luggage): string | undefin
   const outside = localDisks(domain).find((disk) => !cargo.some((load) => load.disk === disk));
   if (hostDevices.length > 0) return `it has a device of its host passed through (<${hostDevices[0]}>)`;
   if (outside) return `its disk ${outside.name} is in no active dir, fs or netfs pool`;
-  if (holdings.snapshots.length > 0) return "it has snapshots, which libvirt does not migrate";
+  const snapshots = holdings.snapshots.map(({ ref }) => ref.name).sort();
+  if (snapshots.length > 0) return `it has snapshots, which libvirt does not migrate (${snapshots.join(", ")})`;
   if (domain.isSaved) return "its memory is saved on its host, so it must be started first";
   if (domain.hasTpm && !isActive(domain))
     return "the state of its TPM moves only while it runs, so it must be started first";

@@ -100,12 +100,12 @@ export class RpcClient {
     return finished;
   }
 
-  /** Reads the first `length` bytes of a volume's file, or all for 0. Unless it is read to its end, close the client. */
-  download(volume: VolumeRef, length = 0): AsyncIterable<Buffer> {
+  /** Reads `length` bytes of a volume's file, or all for 0. Unless it is read to its end, close the client. */
+  download(volume: VolumeRef, length = 0, offset = 0): AsyncIterable<Buffer> {
     const data = new Readable({ highWaterMark: DOWNLOAD_BUFFER_BYTES, read: () => void this.#stream.resume() });
     data.on("error", () => {});
     const fail = (error: DroverError): void => void data.destroy(error);
-    this.#begin(CALL.download, [volume, 0, length, 0], fail, ({ type, status, serial, body }) => {
+    this.#begin(CALL.download, [volume, offset, length, 0], fail, ({ type, status, serial, body }) => {
       if (type === TYPE.reply) return true;
       if (status === STATUS.ok) data.push(null);
       else if (body.length > 0 && !data.push(body)) this.#stream.pause();
@@ -144,7 +144,8 @@ export class RpcClient {
     this.#serial = (this.#serial + 1) >>> 0;
     const serial = this.#serial;
     this.#exchanges.set(serial, { subject, receive, fail });
-    const header = { program: PROGRAM.remote, procedure: subject.number, type: TYPE.call, serial, status: STATUS.ok };
+    const { program = PROGRAM.remote } = subject;
+    const header = { program, procedure: subject.number, type: TYPE.call, serial, status: STATUS.ok };
     this.#send(encodePacket(header, body));
     this.#watch();
     return serial;
@@ -175,7 +176,8 @@ export class RpcClient {
       if (packet.procedure === KEEPALIVE.ping) this.#send(keepalive(KEEPALIVE.pong));
       return;
     }
-    if (packet.program !== PROGRAM.remote) throw new MalformedError("a packet belongs to an unknown program");
+    if (packet.program !== PROGRAM.remote && packet.program !== PROGRAM.qemu)
+      throw new MalformedError("a packet belongs to an unknown program");
     if (packet.type === TYPE.message) return;
     const exchange = this.#exchanges.get(packet.serial);
     // After a stream has failed, the daemon reports each piece that was already on its way.

@@ -19,6 +19,8 @@ export const ADDRESS_SOURCE = { lease: 0, agent: 1 } as const;
 export const RESIZE_IN_BYTES = 1;
 export const AUTH = { none: 0, polkit: 2 } as const;
 export const SNAPSHOT_METADATA_ONLY = 2;
+export const SNAPSHOT_REDEFINE = 1;
+export const REVERT_PAUSED = 2;
 export const CPU_INCOMPATIBLE = 0;
 export const NO_JOB = 0;
 

@@ -19,6 +19,7 @@ export const FAULT = {
   noSnapshot: 72,
   authUnavailable: 94,
   unsafeMigration: 81,
+  agentSilent: 86,
   accessDenied: 88,
   volumeExists: 90,
 } as const;

@@ -1,9 +1,12 @@
+import { PROGRAM } from "./packet.js";
 import * as xdr from "./xdr.js";
 
 const { bool, bytes, int, list, nothing, optional, string, struct, u64, uint, uuid } = xdr;
 
 /** One call of libvirt's remote protocol. */
 export interface Procedure<Args extends unknown[], Result> {
+  /** Given unless it is the main program. */
+  program?: number;
   number: number;
   /** What it does, to end "could not …". */
   action: string;
@@ -23,6 +26,7 @@ const procedure =
   ): Procedure<Args, Result> => ({ number, action, writes, args, result });
 const read = procedure(false);
 const write = procedure(true);
+const ofQemu = <Call>(call: Call): Call => ({ ...call, program: PROGRAM.qemu });
 
 /** The daemon finds a domain by its uuid alone. */
 export interface DomainRef {
@@ -130,6 +134,12 @@ export const CALL = {
   listSnapshots: read(274, "list snapshots", [domain, int, flags], list(snapshot)),
   snapshotXml: read(186, "describe a snapshot", [snapshot, flags], string),
 
+  askAgent: ofQemu(read(3, "ask the guest agent", [domain, string, int, flags], maybeText)),
+  tellAgent: ofQemu(write(3, "pass a command to the guest agent", [domain, string, int, flags], maybeText)),
+  tellQemu: ofQemu(write(1, "pass a command to QEMU", [domain, string, flags], string)),
+
+  createSnapshot: write(185, "make the snapshot", [domain, string, flags], snapshot),
+  revertToSnapshot: write(192, "restore the snapshot", [snapshot, flags], nothing),
   deleteSnapshot: write(193, "delete the snapshot", [snapshot, flags], nothing),
   define: write(350, "define the domain", [string, flags], domain),
   undefine: write(231, "undefine the domain", [domain, flags], nothing),

@@ -137,10 +137,10 @@ export function upload(volume: Volume, source: AsyncIterable<Buffer> | Iterable<
   });
 }
 
-/** Hands over the first `length` bytes of a volume's file, piece by piece. */
-export function download(volume: Volume, length: number, receive: (chunk: Buffer) => void): Promise<void> {
+/** Hands over `length` bytes of a volume's file, piece by piece. */
+export function download(volume: Volume, length: number, receive: (chunk: Buffer) => void, offset = 0): Promise<void> {
   return volume.pool.session.borrow(async (client) => {
-    for await (const chunk of client.download(refOf(volume), length)) receive(chunk);
+    for await (const chunk of client.download(refOf(volume), length, offset)) receive(chunk);
   });
 }
 
