@@ -165,7 +165,9 @@ export class FakeDaemon {
 
   async #answer(packet: Packet): Promise<Buffer> {
     if (packet.program === PROGRAM.keepalive) return encodePacket({ ...packet, procedure: KEEPALIVE.pong });
-    const [name, procedure] = Object.entries(CALL).find(([, { number }]) => number === packet.procedure)!;
+    const [name, procedure] = Object.entries(CALL).find(
+      ([, { number, program = PROGRAM.remote }]) => number === packet.procedure && program === packet.program,
+    )!;
     this.calls.push(name);
     const input = new Reader(packet.body);
     const body: Buffer[] = [];

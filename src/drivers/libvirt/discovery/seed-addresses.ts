@@ -1,8 +1,7 @@
 import ipaddr from "ipaddr.js";
-import { parseDocument } from "yaml";
 import * as z from "zod/mini";
 import type { NetworkSpec } from "../../../model/fleet.js";
-import type { SeedFiles } from "../seed/files.js";
+import { readSeedYaml, type SeedFiles } from "../seed/files.js";
 
 type Addressing = Pick<NetworkSpec, "address" | "gateway" | "ipv6">;
 
@@ -38,8 +37,8 @@ function withPrefix(address = "", netmask = ""): string {
 }
 
 function entriesOf(files: SeedFiles): Entry[] {
-  const document = parseDocument(String(files.get("network-config") ?? ""), { schema: "failsafe", logLevel: "silent" });
-  const { data } = configSchema.safeParse(document.errors.length > 0 ? undefined : document.toJS());
+  // Every value stays text, or a MAC of digits alone would be a number.
+  const { data } = configSchema.safeParse(readSeedYaml(files, "network-config", "failsafe"));
   if (!data) return [];
   const { ethernets = {}, config } = "network" in data ? data.network : data;
   return [

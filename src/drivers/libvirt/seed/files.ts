@@ -74,10 +74,19 @@ export const userFields = ({ user, sshKeys, userData }: DesiredCloudInit = {}): 
 
 export type SeedFiles = Map<string, string | Buffer>;
 
+/** What one of a seed's YAML files says, or nothing if it is broken. */
+export function readSeedYaml(files: SeedFiles | undefined, name: string, schema: "yaml-1.1" | "failsafe"): unknown {
+  try {
+    const document = parseDocument(String(files?.get(name) ?? ""), { schema, merge: true, logLevel: "silent" });
+    return document.errors.length > 0 ? undefined : document.toJS();
+  } catch {
+    return undefined;
+  }
+}
+
 /** What a seed's `meta-data` says. */
 export function metaDataOf(files: SeedFiles | undefined): Record<string, unknown> {
-  const document = parseDocument(String(files?.get("meta-data") ?? ""), { version: "1.1", logLevel: "silent" });
-  const data: unknown = document.errors.length > 0 ? undefined : document.toJS();
+  const data = readSeedYaml(files, "meta-data", "yaml-1.1");
   return isPlainObject(data) ? data : {};
 }
 
