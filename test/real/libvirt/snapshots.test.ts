@@ -122,6 +122,19 @@ test("a hand-made snapshot with memory is restored, wherever that is cut off, an
   await expectNoChanges(cluster, fleet);
 });
 
+test("a plan refuses to grow a disk of the older format that has a snapshot, and a restore takes back the size of another", async () => {
+  const file = await defineByHand("host1");
+  const cluster = openCluster();
+  const sized = (rootDisk: string) => adopted({ state: "stopped", rootDisk });
+  await cluster.apply(sized("32MiB"));
+  await cluster.snapshots.take("shop", { name: "one" });
+  await applyOne(cluster, sized("40MiB"));
+  await cluster.snapshots.restore("shop", RESTORE);
+  expect((await cluster.plan(sized("40MiB"))).steps).toMatchObject([{ changes: [{ from: "32MiB", to: "40MiB" }] }]);
+  await lab.shell("host1", `qemu-img amend -o compat=0.10 ${file}`);
+  await expect(cluster.plan(sized("40MiB"))).rejects.toThrow(/older qcow2 format.*Delete one first/);
+});
+
 test("a namesake that is left inside a disk is not restored, and what libvirt cannot do is refused", async () => {
   const file = await defineByHand("host1");
   const cluster = openCluster();

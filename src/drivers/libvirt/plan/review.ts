@@ -5,6 +5,7 @@ import { type Domain, readDomain } from "../domain/domain.js";
 import { readSnapshots } from "../domain/snapshots.js";
 import type { Detail } from "../observe/found.js";
 import { keepsNetwork, needsSeed, readEarlierSeed } from "../seed/earlier.js";
+import { blockedGrowth } from "../snapshots/growth.js";
 import { differencesOf, needsRestart, type Want } from "./diff.js";
 import type { Resolved } from "./resolve.js";
 
@@ -52,6 +53,7 @@ async function reviewChange(site: Site, { have, want }: Intent<Detail, Resolved>
       `${vm.name} has search domains but no name servers. Unless its image uses netplan, cloud-init drops them: declare cloudInit.dns too.`,
     );
   }
+  if (have && differences) review.refused.push(...(await blockedGrowth(site, have, differences)));
   const domain =
     have && differences && needsRestart(have, want, differences) && (await readDomain(site.on(have.host), have.id));
   if (!domain) return;

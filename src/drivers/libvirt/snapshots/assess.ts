@@ -63,7 +63,8 @@ async function assessTake(guest: Guest, name: string): Promise<SnapshotCost | Re
 async function whyNotRestore(guest: Guest, snapshot: Snapshot): Promise<string | undefined> {
   const { session, site, ref } = guest;
   const formerName = textOf(childOf(savedIn(snapshot), "name"));
-  if (formerName !== ref.name) return `It was taken of a domain called ${formerName}. Restore it with virsh.`;
+  if (formerName !== ref.name)
+    return `It was taken of a domain called ${formerName}. Give it that name again with virsh domrename first.`;
   const [disks, pools] = [disksIn(snapshot), await poolsOf(session)];
   const locked = disks.find(({ isEncrypted }) => isEncrypted);
   if (locked && !hasMemory(snapshot)) return `Its ${labelOf(locked)} is encrypted, so libvirt cannot take it back.`;

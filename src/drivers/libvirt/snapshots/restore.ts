@@ -20,7 +20,7 @@ import { findSnapshot, hasMemory, metadataIn, recordIn, savedIn } from "./list.j
 async function setMetadata(guest: Guest, snapshot: Snapshot, metadata: XmlElement | undefined): Promise<void> {
   const definition = structuredClone(snapshot.definition);
   const copies = childrenOf(definition).filter(({ name }) => name === "domain" || name === "inactiveDomain");
-  for (const copy of copies) setChild(copy, "metadata", metadata);
+  for (const copy of copies) setChild(copy, "metadata", childrenOf(metadata).length > 0 ? metadata : undefined);
   await guest.session.send(CALL.createSnapshot, guest.ref, formatXml(definition), SNAPSHOT_REDEFINE);
 }
 
