@@ -1,194 +1,184 @@
-import type { Vm } from "drover";
-import type { MemoryDriver, TrueVm, VirtualClock } from "drover/testing";
-import { floorOf, groupOf, isSpare, keysOf, lineageOf, SECRET, type Wish } from "./wish.js";
+import type { Step, Vm } from "drover";
+import type { Mark, Wanted } from "drover/driver";
+import type { TrueVm } from "drover/testing";
+import { sameJson } from "../../src/base/json.js";
+import type { Actor } from "./actor.js";
+import { SECRET } from "./declare.js";
+import { Declarations } from "./rules/declarations.js";
+import { Floor } from "./rules/floor.js";
+import { Identity } from "./rules/identity.js";
+import { disksOf, Losses } from "./rules/losses.js";
+import { judgeOrder, judgeRestraint, judgeReview, judgeWanted } from "./rules/orders.js";
+import { isTolerant, judgePlacement } from "./rules/placement.js";
+import type { Wish } from "./wish.js";
+import type { World } from "./world.js";
 
-/** A runner, as far as the checker needs to know it. */
-export interface Actor {
-  name: string;
-  operation: string;
-  wishes: readonly Wish[];
-  mayLoseData: boolean;
-  /** The members that were out of the balancer at some time without this runner having taken them out. */
-  inherited: Set<string>;
+/** A VM as it really is. In a history with a restore, `data` has the text on each disk. */
+export type Truth = TrueVm & { data?: Record<string, string> };
+
+/** One VM before and after a write of Drover's. At least one of the two is there, and has a key. */
+export interface Change {
+  actor: Actor;
+  key: string;
+  was: Truth | undefined;
+  now: Truth | undefined;
 }
 
-const identityOf = ({ macs, addresses }: TrueVm): string => `${macs} ${addresses}`;
+const isSame = (a: TrueVm, b: TrueVm | undefined): boolean => sameJson(a, b);
 
 /** Judges every change of the memory driver's truth against Drover's promises. It uses none of Drover's views. */
 export class Checker {
   /** The first promise that was broken. */
   breach: string | undefined;
-  /** By lineage, with the boot that each was in when it was taken out. */
-  readonly outOfBalancer = new Map<string, number | undefined>();
-  private actor: Actor | undefined;
-  private readonly superseded = new Set<Actor>();
+  /** The history has come to a point that no promise covers, and ends there. */
+  isExcused = false;
+  /** By id. Of twins the real one, and none on a host that is gone. */
+  vms = new Map<string, Truth>();
+  /** As they were before the change that is being judged. */
+  before = this.vms;
+  readonly floor: Floor;
+  readonly identity = new Identity(this);
+  readonly losses = new Losses(this);
+  readonly declarations = new Declarations();
+  /** By fleet, how often each root disk had booted when a restart began that has not yet succeeded. */
+  readonly restarts = new Map<string, Map<string, number>>();
+  readonly movedByOthers = new Set<string>();
+  private readonly actors = new Set<Actor>();
+  /** The last runner to write to each fleet, and those that wrote before it. */
+  private readonly writers = new Map<string, { last: Actor; superseded: Set<Actor> }>();
+  private lastWriter: Actor | undefined;
   private isOutsider = false;
-  /** By id. Of twins, the real one. */
-  private vms = new Map<string, TrueVm>();
-  private readonly keptDisks = new Set<string>();
-  private readonly earlierRoots = new Set<string>();
-  /** When something that Drover did not do last changed whether a VM serves, by id. */
-  private readonly surprisedAt = new Map<string, number>();
-  /** The ids of the members that someone else deleted. */
-  private readonly deleted = new Set<string>();
-  private readonly stalls: { until: number; ms: number }[] = [];
 
   constructor(
-    private readonly lab: MemoryDriver,
-    private readonly clock: VirtualClock,
+    readonly world: World,
     /** How old a look may be when it is acted on. */
-    private readonly graceMs: number,
+    graceMs: number,
+    readonly roomMiB: number,
   ) {
-    lab.watch(() => this.judge());
+    this.floor = new Floor(this, graceMs);
+    world.lab.watch(() => this.judge());
   }
 
-  demand(holds: boolean, promise: string, what: string): void {
-    if (!holds) this.breach ??= `${promise}: ${what} (at ${this.clock.now() / 1000}s)`;
+  demand(holds: unknown, promise: string, what: string): void {
+    if (!holds && !this.isExcused) this.breach ??= `${promise}: ${what} (at ${this.world.clock.now() / 1000}s)`;
+  }
+
+  get isOver(): boolean {
+    return this.breach !== undefined || this.isExcused;
+  }
+
+  excuse(why: string): void {
+    if (!this.isOver) this.world.log("excused", why);
+    this.isExcused = true;
+  }
+
+  /** Every group that an apply of this fleet has declared, at its largest and under its last names. */
+  everWished(fleet: string): Wish[] {
+    const all = [...this.actors].flatMap(({ wishes }) => wishes.filter((wish) => wish.fleet === fleet));
+    const most = ({ name }: Wish, field: "count" | "renames"): number =>
+      Math.max(...all.map((wish) => (wish.name === name ? wish[field] : 0)));
+    const last = new Map(all.map((wish) => [wish.name, wish]));
+    return [...last.values()].map((wish) => ({ ...wish, count: most(wish, "count"), renames: most(wish, "renames") }));
   }
 
   /** Changes the world as someone other than Drover. */
-  asOutsider(act: () => void): void {
+  asOutsider(act: () => void, by?: Actor): void {
+    for (const actor of this.actors) if (actor !== by) actor.isDisturbed = true;
     this.isOutsider = true;
     act();
     this.isOutsider = false;
+    for (const host of this.world.silentHosts()) for (const actor of this.actors) actor.silentHosts.add(host);
+  }
+
+  hasPlanned(test: (step: Step, by: Actor) => boolean): boolean {
+    return [...this.actors].some((actor) => actor.steps.some((step) => test(step, actor)));
+  }
+
+  noteStart(actor: Actor): void {
+    this.actors.add(actor);
+    for (const host of this.world.silentHosts()) actor.silentHosts.add(host);
+    actor.wasTolerant = Boolean(this.world.history.tolerate) && isTolerant(this, actor);
+    if (actor.applies) this.declarations.begin(actor);
+  }
+
+  /** `maintain` and its like take their locks anew for each part of their work. */
+  noteNewTurn(actor: Actor): void {
+    for (const { superseded } of this.writers.values()) superseded.delete(actor);
   }
 
   /** A call or a process is held up, so that what it saw is that much older when it acts. */
   noteStall(ms: number): void {
-    this.stalls.push({ until: this.clock.now() + ms, ms });
+    this.floor.noteStall(ms);
   }
 
-  /** The runner has been allowed a write to the platform. */
-  noteWrite(actor: Actor): void {
-    this.demand(!this.superseded.has(actor), "One writer", `${actor.name} wrote after ${this.actor?.name} took over`);
-    if (this.actor && this.actor !== actor) this.superseded.add(this.actor);
-    this.actor = actor;
+  /** The runner has been allowed a write to one of a fleet's VMs. */
+  noteWrite(actor: Actor, mark: Mark | undefined, want: Wanted | undefined): void {
+    const { fleet } = mark ?? actor;
+    this.demand(!mark || !actor.memberAt(mark.key)?.handsOff, "Hands off", `${actor.name} wrote to ${mark?.key}`);
+    const { last, superseded } = this.writers.get(fleet) ?? { last: actor, superseded: new Set<Actor>() };
+    this.demand(!superseded.has(actor), "One writer", `${actor.name} wrote after ${last.name} took over`);
+    if (last !== actor) superseded.add(last);
+    this.writers.set(fleet, { last: actor, superseded });
+    this.lastWriter = actor;
+    for (const other of this.actors) if (other !== actor) other.isDisturbed = true;
+    if (want) judgeWanted(this, actor, want);
   }
 
   noteText(text: string | undefined, where: string): void {
     this.demand(!text?.includes(SECRET), "No secret leaks", `the secret is in ${where}`);
+    this.demand(!text?.includes("\x1b"), "Text stays text", `a control character is in ${where}`);
   }
 
-  noteBefore({ key, id }: Vm, actor: Actor): void {
-    if (this.outOfBalancer.has(lineageOf(key))) actor.inherited.add(lineageOf(key));
-    this.outOfBalancer.set(lineageOf(key), this.vms.get(id)?.boots);
+  noteHook(hook: "before" | "after", vm: Vm, actor: Actor, wish: Wish, isGone: boolean): void {
+    if (hook === "before") this.floor.noteBefore(vm, actor);
+    else this.floor.noteAfter(vm, wish, isGone);
   }
 
-  noteAfter({ key, id }: Vm, wish: Wish, isGone: boolean): void {
-    const vm = this.vms.get(id);
-    const isUnchanged = vm !== undefined && vm.boots === this.outOfBalancer.get(lineageOf(key));
-    const isFit = isGone || isUnchanged || (vm && this.serves(vm, wish)) || this.isNews(id);
-    this.demand(
-      isFit || (!vm?.key && this.surprisedAt.has(id)),
-      "The gate holds",
-      `${key} was put in the balancer while it does not serve`,
-    );
-    this.outOfBalancer.delete(lineageOf(key));
-  }
-
-  private serves(vm: TrueVm, { probed }: Wish): boolean {
-    return probed ? vm.healthy : vm.state === "running";
-  }
-
-  private isNews(id: string): boolean {
-    const at = this.surprisedAt.get(id) ?? Number.NEGATIVE_INFINITY;
-    const stalledMs = this.stalls.reduce((sum, { until, ms }) => (until >= at ? sum + ms : sum), 0);
-    return this.clock.now() - at <= this.graceMs + stalledMs;
-  }
-
-  private judge(): void {
+  judge(): void {
+    const { lab, goneHosts, history } = this.world;
+    const truth: Truth[] = lab.truth().filter(({ host }) => !goneHosts.includes(host));
+    if (history.rounds.some(({ operation }) => operation === "restore"))
+      for (const vm of truth) vm.data = Object.fromEntries(disksOf(vm).map(([id]) => [id, lab.readDisk(id)]));
     const before = this.vms;
-    const truth = this.lab.truth();
-    this.vms = new Map();
-    for (const vm of truth) {
-      const twin = this.vms.get(vm.id);
-      this.demand(!twin || twin.stale || vm.stale, "One key, one VM", `${vm.name} is on ${twin?.host} and ${vm.host}`);
-      if (!twin || !vm.stale) this.vms.set(vm.id, vm);
-      this.demand(!vm.stale || vm.state === "stopped", "One key, one VM", `a stale copy of ${vm.name} was started`);
-    }
-    this.judgeUniqueness();
-    if (this.isOutsider) this.keptDisks.clear();
-    this.judgeKeptDisks();
-    for (const [id, was] of before) {
-      const now = this.vms.get(id);
-      if (this.isOutsider && was.key !== null && !now) this.deleted.add(id);
-      const hasBooted = now?.healthy && !was.healthy;
-      if (hasBooted || (this.isOutsider && (now?.healthy !== was.healthy || now.state !== was.state))) {
-        this.surprisedAt.set(id, this.clock.now());
-      }
-      if (!this.isOutsider && this.actor && !was.stale) this.judgeChange(was, now, this.actor, before);
+    this.before = before;
+    this.vms = new Map(truth.flatMap((vm) => (vm.stale ? [] : [[vm.id, vm] as const])));
+    const changes: [TrueVm | undefined, TrueVm | undefined][] = [];
+    for (const [id, was] of before) if (!isSame(was, this.vms.get(id))) changes.push([was, this.vms.get(id)]);
+    for (const [id, now] of this.vms) if (!before.has(id)) changes.push([undefined, now]);
+
+    this.identity.judgeCopies(truth);
+    this.losses.judgeKeptDisks(this.isOutsider);
+    for (const [was, now] of changes) {
+      this.floor.noteChange(was, now, this.isOutsider);
+      if (this.isOutsider) this.noteIntrusion(was, now);
+      else this.judgeChange(was, now);
     }
   }
 
-  private judgeUniqueness(): void {
-    const holders = new Map<string, TrueVm>();
-    for (const vm of this.vms.values()) {
-      if (vm.key === null || vm.stale) continue;
-      for (const value of [lineageOf(vm.key), ...vm.addresses, ...vm.macs]) {
-        const other = holders.get(value);
-        if (other)
-          this.demand(false, "One key, one VM", `${other.name} (${other.id}) and ${vm.name} (${vm.id}) share ${value}`);
-        holders.set(value, vm);
-      }
-    }
+  private noteIntrusion(was: TrueVm | undefined, now: TrueVm | undefined): void {
+    this.losses.noteOutsider(was, now);
+    if (!now || now.host === was?.host) return;
+    if (was) this.movedByOthers.add(was.id);
+    for (const { intrusions } of this.actors) intrusions.set(now.host, (intrusions.get(now.host) ?? 0) + now.memoryMiB);
   }
 
-  private judgeKeptDisks(): void {
-    const disks = [...this.vms.values()].flatMap((vm) => (vm.stale ? [] : vm.disks)).concat(this.lab.keptDisks());
-    for (const id of this.keptDisks) {
-      this.demand(
-        disks.some((disk) => disk.id === id),
-        "Nothing is lost by surprise",
-        `the kept ${id} is gone`,
-      );
+  private judgeChange(was: TrueVm | undefined, now: TrueVm | undefined): void {
+    // A boot that ends is nobody's write.
+    if (was && now && isSame({ ...was, healthy: true }, now)) return;
+    const key = now?.key ?? was?.key;
+    const actor = this.writers.get(now?.fleet ?? was?.fleet ?? "")?.last ?? this.lastWriter!;
+    if (was?.key === null) {
+      const isAdopted = key && [...actor.adoptable.values()].includes(was.id);
+      this.demand(isAdopted, "Strangers are never touched", `${JSON.stringify(was.name)} was changed`);
     }
-    for (const { id } of disks) this.keptDisks.add(id);
-  }
-
-  private judgeChange(was: TrueVm, now: TrueVm | undefined, actor: Actor, before: Map<string, TrueVm>): void {
-    const { key, name } = was;
-    if (key === null) {
-      const isSame =
-        now?.key === null && now.state === was.state && now.rootDisk === was.rootDisk && now.cpus === was.cpus;
-      this.demand(isSame, "Strangers are never touched", `${name} was changed`);
-      return;
-    }
-    const wish = actor.wishes.find((it) => it.name === groupOf(key))!;
-    const isWanted = actor.operation !== "destroy" && keysOf(wish).map(lineageOf).includes(lineageOf(key));
-    if (!now) {
-      this.demand(
-        !isWanted && (actor.mayLoseData || isSpare(key)),
-        "Nothing is lost by surprise",
-        `${name} was deleted`,
-      );
-    } else {
-      this.demand(identityOf(was) === identityOf(now), "Identity lasts", `${name} now has ${identityOf(now)}`);
-      if (was.rootDisk !== now.rootDisk) {
-        const isMeant = isSpare(key) || (actor.mayLoseData && was.image !== now.image);
-        const isRevert = this.earlierRoots.has(now.rootDisk);
-        this.demand(isMeant || isRevert, "Nothing is lost by surprise", `${name} lost its root disk`);
-        this.earlierRoots.add(was.rootDisk);
-      }
-    }
-    if (was.state !== "running" || now?.state === "running" || actor.operation === "destroy") return;
-    const isAsWanted = isWanted && was.cpus === wish.cpus && was.image === wish.image;
-    const isNeedless = isAsWanted && actor.operation.endsWith("apply") && !wish.revert;
-    this.demand(!isNeedless, "A rerun touches only what is left", `${name} was restarted for nothing`);
-    if (this.serves(was, wish) && !(wish.probed && this.isNews(was.id))) this.judgeFloor(was, wish, actor, before);
-  }
-
-  private judgeFloor(victim: TrueVm, wish: Wish, actor: Actor, before: Map<string, TrueVm>): void {
-    // Taking down one that an earlier run left out of the balancer takes nothing more from the balancer.
-    const heedsBalancer = !actor.inherited.has(lineageOf(victim.key!));
-    let left = 0;
-    for (const vm of before.values()) {
-      if (vm === victim || vm.key === null || groupOf(vm.key) !== wish.name) continue;
-      const isOut = heedsBalancer && this.outOfBalancer.has(lineageOf(vm.key));
-      if ((this.serves(vm, wish) && !isOut) || (!vm.healthy && this.isNews(vm.id))) left++;
-    }
-    // A member that has just been deleted may already have left its id to a stranger.
-    for (const id of this.deleted) if (!before.get(id)?.key && this.isNews(id)) left++;
-    const floor = floorOf(wish);
-    this.demand(left >= floor, "The floor holds", `taking ${victim.name} down left ${left} of the ${floor} required`);
+    if (!key) return;
+    const change = { actor, key, was, now };
+    this.identity.judge(change);
+    this.losses.judge(change);
+    judgeRestraint(this, change);
+    judgeReview(this, change);
+    judgeOrder(this, change);
+    judgePlacement(this, change);
+    this.floor.judge(change);
   }
 }

@@ -1,82 +1,107 @@
 import crypto from "node:crypto";
 import { syncBuiltinESMExports } from "node:module";
-import type { History } from "./history.js";
-import { DRAINED_HOST, Runner } from "./runner.js";
-import { edit, firstWishes, keysOf, lineageOf, mend, type Wish } from "./wish.js";
+import type { Order } from "./actor.js";
+import type { History, Prelude, Round } from "./history.js";
+import { recover } from "./recovery.js";
+import { Runner } from "./runner.js";
+import { edit, type Wish, withdraw } from "./wish.js";
 import { World } from "./world.js";
 
 export type Observer = (kind: string, detail: string, atMs: number) => void;
 
-/** Uids are the only randomness in a run, and they decide the order of records. */
-function fixUuids(): () => void {
-  const real = crypto.randomUUID;
-  let count = 0;
-  const use = (randomUUID: typeof real): void => {
-    crypto.randomUUID = randomUUID;
+let uuids = 0;
+
+/** Uids are the only randomness in a run, and real time decides only when long work lets the event loop run. */
+function makeRepeatable(): void {
+  if (uuids === 0) {
+    crypto.randomUUID = () =>
+      `${(Math.imul(uuids++, 0x9e3779b1) >>> 0).toString(16).padStart(8, "0")}-0000-4000-8000-000000000000`;
     syncBuiltinESMExports();
-  };
-  use(() => `${(Math.imul(++count, 0x9e3779b1) >>> 0).toString(16).padStart(8, "0")}-0000-4000-8000-000000000000`);
-  return () => use(real);
-}
-
-async function live(world: World, { groups, firstFaults, rounds }: History): Promise<Wish[]> {
-  let wishes = firstWishes(groups);
-  await new Runner(world, "the creator", "apply", wishes, firstFaults).run();
-  for (const [index, { prelude, edit: change, operation, pick, faults }] of rounds.entries()) {
-    if (world.checker.breach) break;
-    for (const [order, kind] of prelude.entries()) {
-      if (kind === "lost store") world.loseStore();
-      else world.strike({ kind, pick: pick >> order, seconds: pick % 3 ? 600 : 12, writes: 0, points: 0 });
-    }
-    if (operation.endsWith("apply")) wishes = wishes.map((wish) => edit(wish, change));
-    if (operation === "drain" && pick % 3 > 0) for (const { id } of world.members()) world.lab.setMobility(id, "cold");
-    await new Runner(world, `runner ${index + 1}`, operation, wishes, faults).run();
   }
-  return wishes;
+  uuids = 1;
+  performance.now = () => 0;
 }
 
-/** With the faults over, one apply must reach the fleet and leave nothing behind. */
-async function converge(world: World, wishes: Wish[], hasDrained: boolean): Promise<void> {
-  const { checker, clock } = world;
-  const demand = (holds: boolean, what: string): void => checker.demand(holds, "A rerun converges", what);
-  world.calm();
-  await clock.advance(20_000);
-  const runner = new Runner(world, "the last runner", "apply", wishes);
-  if (hasDrained) await runner.cluster.uncordon(DRAINED_HOST);
-  const failure = await runner.run();
-  demand(failure === undefined, `${failure}`);
-  if (checker.breach) return;
+async function befall(world: World, kind: Prelude, pick: number, seconds: number): Promise<void> {
+  if (!/ (store|record)$/.test(kind)) return world.strike(kind, pick, seconds);
+  world.log(kind);
+  if (kind.endsWith("store")) await world.stores.replace(kind === "restored store" ? pick : undefined);
+  else await world.stores.harm(pick, kind === "damaged record");
+}
 
-  const members = world.members();
-  const have = members.map(({ key, name, cpus, image, state }) => `${key} ${name} ${cpus} ${image} ${state}`);
-  const want = wishes.flatMap((wish) => keysOf(wish).map((key) => `${key} ${key} ${wish.cpus} ${wish.image} running`));
-  demand(`${have.sort()}` === `${want.sort()}`, `there are [${have}] instead of [${want}]`);
-  const left = members.filter(({ key }) => checker.outOfBalancer.has(lineageOf(key!)));
-  demand(left.length === 0, `${left.map(({ name }) => name)} never came back to the balancer`);
-  const used = members.flatMap(({ addresses }) => addresses).sort();
-  const taken = (await runner.cluster.registry.list("lan")).map(({ value }) => value);
-  const held = taken.filter((value) => used.includes(value) || !world.stranded.has(value)).sort();
-  demand(`${held}` === `${used}`, `the pool holds [${held}] for VMs that use [${used}]`);
+/** The users of a world's fleets, who edit them and run Drover. */
+class Users {
+  /** By fleet, its wishes before its last edit. */
+  private readonly earlier = new Map<string, Wish[]>();
 
-  world.strike({ kind: "move", pick: members.length + 3, seconds: 3, writes: 0, points: 0 });
-  const { writes } = world;
-  const plan = await runner.cluster.plan(runner.fleet);
-  checker.demand(plan.steps.length + plan.blocked.length === 0, "Moving is not drift", JSON.stringify(plan));
-  checker.demand(world.writes === writes, "Planning writes nothing", "it wrote");
+  constructor(private readonly world: World) {}
+
+  order(name: string, fleet: string, more: Partial<Order> = {}): Order {
+    const { wishes, lan } = this.world;
+    return { name, operation: "apply", fleet, wishes: [...wishes.values()].flat(), lan, ...more };
+  }
+
+  private edit(fleet: string, kind: Round["edit"], pick: number): void {
+    const { world } = this;
+    const now = world.wishes.get(fleet)!;
+    world.log(kind);
+    if (kind === "rename pool") world.lan = { ...world.lan, name: `${world.lan.name}x` };
+    world.wishes.set(
+      fleet,
+      kind === "withdraw" ? withdraw(this.earlier.get(fleet) ?? now, now) : edit(now, kind, pick),
+    );
+    this.earlier.set(fleet, now);
+  }
+
+  /** Two times in three, the fleet is edited again after its plan was saved. */
+  private async review(fleet: string, pick: number): Promise<Order["reviewed"]> {
+    const reviewer = new Runner(this.world, this.order("the reviewer", fleet));
+    const plan = await reviewer.cluster.plan(reviewer.declare()).catch(() => undefined);
+    const late = (["nothing", "nothing", "user data", "resize", "grow", "shrink"] as const)[pick >> 1]!;
+    if (late !== "nothing") this.edit(fleet, late, pick);
+    this.world.checker.noteText(JSON.stringify(plan), "a plan");
+    return plan && { plan: JSON.parse(JSON.stringify(plan)), wishes: reviewer.wishes };
+  }
+
+  async play(name: string, { prelude, edit: kind, operation, allow, second, pick, faults }: Round): Promise<void> {
+    const { world } = this;
+    const fleet = second && world.wishes.has("blog") ? "blog" : "shop";
+    const applies = operation.endsWith("apply");
+    if (applies) this.edit(fleet, kind, pick);
+    const reviewed = operation === "reviewed apply" ? await this.review(fleet, pick) : undefined;
+    for (const [order, mishap] of prelude.entries()) await befall(world, mishap, pick >> order, pick % 3 ? 600 : 12);
+    const needsDeadHost = (operation === "failover" || operation === "heal") && world.silentHosts().length === 0;
+    if (needsDeadHost && pick > 0) world.strike(pick % 2 ? "silence" : "power cut", pick >> 1, pick % 5 ? 600 : 45);
+    // A pool that has moved is moved back after one round.
+    const lan = { ...world.lan, isMoved: applies && kind === "move pool" };
+    await new Runner(world, this.order(name, fleet, { operation, allow, pick, reviewed, lan }), faults).run();
+  }
+}
+
+async function live(world: World, { firstFaults, rounds, neighbour }: History): Promise<void> {
+  const users = new Users(world);
+  const needsBackups = rounds.some(({ prelude }) => prelude.includes("restored store"));
+  if (neighbour) await new Runner(world, users.order("the neighbour", "blog")).run();
+  await new Runner(world, users.order("the creator", "shop"), firstFaults).run();
+  for (const [index, round] of rounds.entries()) {
+    if (world.checker.isOver) return;
+    if (needsBackups) await world.stores.backUp();
+    if (rounds.some(({ operation }) => operation === "restore")) world.writeDisks(`round ${index + 1}`);
+    await users.play(`runner ${index + 1}`, round);
+  }
 }
 
 /** Plays one history on the real planner and executor. It gives the first promise that was broken, if any. */
 export async function simulate(history: History, observer?: Observer): Promise<string | undefined> {
-  const restore = fixUuids();
+  makeRepeatable();
+  const world: World = new World(history, (kind, detail = "") => observer?.(kind, detail, world.clock.now()));
   try {
-    const world: World = new World(history, (kind, detail = "") => observer?.(kind, detail, world.clock.now()));
-    const wishes = await live(world, history);
-    const hasDrained = history.rounds.some(({ operation }) => operation === "drain");
-    if (!world.checker.breach) await converge(world, wishes.map(mend), hasDrained);
-    return world.checker.breach;
-  } finally {
-    restore();
+    await live(world, history);
+    if (!world.checker.isOver) await recover(world);
+  } catch (error) {
+    world.checker.demand(false, "The history can be played", `${(error as Error).stack}`);
   }
+  return world.checker.breach;
 }
 
 /** What happened in a history, line by line. */

@@ -1,95 +1,155 @@
-import type { Fleet, GroupRollout } from "drover";
-import type { GroupTraits, Round } from "./history.js";
+import type { Edit, GroupTraits, History } from "./history.js";
 
-export const FLEET = "shop";
-export const SECRET = "hunter2";
-export const INTERVAL_MS = 4000;
-
-/** One group as the user wants it now. */
-export interface Wish extends Omit<GroupTraits, "count"> {
-  count: number;
+/** One group as its user wants it now. Group names differ between fleets, so a key alone names a VM. */
+export interface Wish extends GroupTraits {
+  fleet: string;
   name: string;
   cpus: number;
+  memoryGiB: number;
   image: string;
   tag: number;
-  /** Members are named `web-1`, then `web-1x`, `web-1xx` and so on. */
+  userData: number;
+  /** Members are named `web-1`, then `web-1x`, `web-1xx` and so on. A counted group is `web`, then `webx`. */
   renames: number;
+  disks: string[];
+  pool: "lan" | "dmz";
+  hasSecondNic: boolean;
+  /** Static addresses and declared MACs count up from here. */
+  firstNumber: number;
+  /** These concern the first member alone. */
+  pin?: string | undefined;
+  stopped?: boolean;
+  handsOff?: boolean;
+  isLarger?: boolean;
+  /** The group that it took the place of. */
+  replaces?: string;
 }
 
-export const firstWishes = (groups: readonly GroupTraits[]): Wish[] =>
-  groups.map((traits, index) => ({ ...traits, name: index ? "api" : "web", cpus: 1, image: "v", tag: 0, renames: 0 }));
+/** What the user wants of one VM. */
+export interface Member {
+  key: string;
+  lineage: string;
+  number: number;
+  wish: Wish;
+  pin: string | undefined;
+  stopped: boolean;
+  handsOff: boolean;
+  cpus: number;
+}
 
-export const mend = (wish: Wish): Wish => ({ ...wish, image: wish.image.replace("broken", "v") });
+export const KEPT_DISK = "data";
+const FIRST_NUMBERS: Record<string, number> = { web: 10, api: 30, cms: 50, job: 70 };
 
-export function edit(wish: Wish, kind: Round["edit"]): Wish {
+/** A spare cannot stand in for a member with a kept disk or a fixed address, or get a host of its own. */
+const canSurge = ({ keptDisk, addressing, apart }: GroupTraits): boolean =>
+  !keptDisk && !apart && addressing !== "static" && addressing !== "declared MAC";
+
+function firstWish(traits: GroupTraits, fleet: string, name: string): Wish {
+  return {
+    ...traits,
+    ...{ fleet, name, cpus: 1, memoryGiB: 1, image: "v", tag: 0, userData: 0, renames: 0 },
+    budget: canSurge(traits) || traits.budget === "none" ? traits.budget : "one down",
+    after: traits.after && name !== "web" && fleet === "shop",
+    disks: [...(traits.keptDisk ? [KEPT_DISK] : []), ...(traits.logs ? ["logs"] : [])],
+    pool: "lan",
+    hasSecondNic: false,
+    firstNumber: FIRST_NUMBERS[name]!,
+  };
+}
+
+/** By fleet. */
+export function firstWishes({ groups, neighbour, tight, hosts }: History): Map<string, Wish[]> {
+  const fit = (wish: Wish): Wish => ({ ...wish, apart: wish.apart && wish.count <= hosts, memoryGiB: tight ? 2 : 1 });
+  const wishes = new Map([
+    ["shop", groups.map((traits, index) => fit(firstWish(traits, "shop", index ? "api" : "web")))],
+  ]);
+  return neighbour ? wishes.set("blog", [firstWish(neighbour, "blog", "cms")]) : wishes;
+}
+
+export const mendImage = (image: string): string => image.replace("broken", "v");
+
+function editGroup(wish: Wish, kind: Edit, host: string): Wish {
   const next = { ...wish };
-  if (kind.endsWith("resize")) next.cpus++;
-  if (kind.startsWith("grow")) next.count++;
-  if (kind.startsWith("shrink")) next.count = Math.max(1, wish.count - 1);
-  if (kind === "image") next.image = `${mend(wish).image}+`;
-  if (kind === "broken image") next.image = wish.image.replace("v", "broken");
-  if (kind === "rename") next.renames++;
-  if (kind === "retag") next.tag++;
+  const has = (words: string): boolean => kind.split(" and ").includes(words);
+  const without = (...names: string[]): string[] => wish.disks.filter((name) => !names.includes(name));
+  if (has("resize")) next.cpus++;
+  if (has("grow")) next.count++;
+  if (has("shrink")) next.count = Math.max(1, wish.count - 1);
+  if (has("image")) next.image = `${mendImage(wish.image)}+`;
+  if (has("broken image")) next.image = wish.image.replace("v", "broken");
+  if (has("rename")) next.renames++;
+  if (has("retag")) next.tag++;
+  if (has("user data")) next.userData++;
+  if (has("more memory")) next.memoryGiB++;
+  if (has("less memory")) next.memoryGiB = 1;
+  if (has("pin")) next.pin = host;
+  if (has("stop") || has("start")) next.stopped = has("stop");
+  if (has("hands off") || has("hands on")) next.handsOff = has("hands off");
+  if (has("resize one")) next.isLarger = !wish.isLarger;
+  if (has("protect") || has("unprotect")) next.protect = has("protect");
+  if (has("add interface") || has("drop interface")) next.hasSecondNic = has("add interface");
+  if (has("other pool")) next.pool = wish.pool === "lan" ? "dmz" : "lan";
+  if (has("shift addresses")) next.firstNumber++;
+  if (has("borrow addresses")) next.firstNumber = FIRST_NUMBERS[wish.fleet === "shop" ? "cms" : "web"]! + 1;
+  if (has("add disk")) next.disks = [...without("logs"), "logs"];
+  if (has("drop disk")) next.disks = without("logs", "lgos");
+  if (has("mistype disk")) next.disks = [...without("logs", "lgos"), "lgos"];
+  if (has("drop kept disk")) next.disks = without(KEPT_DISK);
   return next;
 }
 
+/** One fleet's wishes after an edit. `pick` chooses the host of a pin. */
+export function edit(wishes: readonly Wish[], kind: Edit, pick = 0): Wish[] {
+  const [first, ...rest] = wishes as [Wish, ...Wish[]];
+  if (kind === "drop group") return wishes.length > 1 ? wishes.slice(0, -1) : [first];
+  if (kind === "add group") {
+    const isThere = first.fleet !== "shop" || wishes.some(({ name }) => name === "job");
+    return isThere ? [...wishes] : [...wishes, firstWish({ ...first, count: 1, after: true }, "shop", "job")];
+  }
+  if (kind === "replace group") {
+    const successor = { name: `${first.name}2`, replaces: first.name, firstNumber: first.firstNumber + 5 };
+    return [{ ...first, ...successor }, ...rest];
+  }
+  // Two groups of one fleet with the same fixed addresses would be refused before anything is looked at.
+  if (kind === "borrow addresses") return [editGroup(first, kind, ""), ...rest];
+  return wishes.map((wish) => editGroup(wish, kind, "ab"[pick % 2]!));
+}
+
+/** The user takes back the last edit. A key has no way back to a former name. */
+export const withdraw = (earlier: readonly Wish[], now: readonly Wish[]): Wish[] =>
+  earlier.map((wish) => ({ ...wish, renames: (now.find(({ name }) => name === wish.name) ?? wish).renames }));
+
 /** What stays the same through renames. */
-export const lineageOf = (key: string): string => key.replace(/x+$/, "");
-export const groupOf = (key: string): string => key.slice(0, 3);
+export const lineageOf = (key: string): string => key.replaceAll("x", "");
+export const groupOf = (key: string): string => lineageOf(key.slice(0, key.indexOf("-")));
 export const isSpare = (key: string): boolean => key.includes("spare");
 
-export const keysOf = ({ name, count, renames }: Wish): string[] =>
-  Array.from({ length: count }, (_, index) => `${name}-${index + 1}${"x".repeat(renames)}`);
+export const declaredNameOf = ({ name, counted, renames }: Wish): string => name + "x".repeat(counted ? renames : 0);
 
-const surges = ({ budget, count }: Wish): boolean => budget === "surge" || (budget === "half" && count === 1);
+export const membersOf = (wish: Wish): Member[] =>
+  Array.from({ length: wish.count }, (_, index) => {
+    const number = index + 1;
+    const { pin, stopped = false, handsOff = false, isLarger }: Partial<Wish> = index === 0 ? wish : {};
+    const key = `${declaredNameOf(wish)}-${number}${"x".repeat(wish.counted ? 0 : wish.renames)}`;
+    return {
+      key,
+      lineage: `${wish.name}-${number}`,
+      number,
+      wish,
+      pin,
+      stopped,
+      handsOff,
+      cpus: wish.cpus + (isLarger ? 8 : 0),
+    };
+  });
+
+const runningIn = ({ count, stopped }: Wish): number => (stopped ? count - 1 : count);
+
+export const surges = (wish: Wish): boolean =>
+  wish.budget === "surge" || (wish.budget === "half" && runningIn(wish) === 1);
 
 /** Worked out here, apart from the product's arithmetic. */
-export function floorOf({ budget, count }: Wish): number {
-  return { none: 0, half: (count + 1) >> 1, "one down": count - 1, surge: count }[budget];
-}
-
-function policyOf(wish: Wish): GroupRollout {
-  const budgets = {
-    none: {},
-    half: { minAvailable: "50%" },
-    "one down": { maxUnavailable: 1 },
-    surge: { minAvailable: "100%" },
-  };
-  return {
-    ...budgets[wish.budget],
-    ...(surges(wish) && { surge: 1 }),
-    ...(wish.serial !== "no" && { serial: wish.serial === "one" ? 1 : [1, "100%"] }),
-    ...(wish.probed && { health: { tcp: { port: 80 } } }),
-    healthInterval: `${INTERVAL_MS}ms`,
-    healthTimeout: "20s",
-    minReady: wish.minReady ? "4s" : "0s",
-    onFailure: wish.revert ? "revert" : "stop",
-    maxFailures: wish.tolerant ? 2 : 0,
-  };
-}
-
-/** A spare cannot stand in for a member that has a kept disk, and a group may come to need spares by shrinking. */
-const hasKeptDisk = ({ keptDisk, budget }: Wish): boolean => keptDisk && (budget === "none" || budget === "one down");
-
-export function fleetOf(wishes: readonly Wish[], hooksFor: (wish: Wish) => GroupRollout): Fleet {
-  return {
-    name: FLEET,
-    groups: wishes.map((wish) => ({
-      name: wish.name,
-      members: keysOf(wish).map((name) => ({
-        name,
-        formerly: Array.from({ length: wish.renames }, (_, index) => name.slice(0, -index - 1)),
-      })),
-      vm: {
-        image: wish.image,
-        cpus: wish.cpus,
-        memory: "1GiB",
-        tags: [`t${wish.tag}`],
-        networks: [{ network: "br0", pool: "lan" }],
-        cloudInit: { userData: `#cloud-config\npassword: ${SECRET}` },
-        ...(hasKeptDisk(wish) && { disks: [{ name: "data", size: "1GiB", keep: true }] }),
-      },
-      rollout: { ...policyOf(wish), ...hooksFor(wish) },
-    })),
-  };
+export function floorOf(wish: Wish): number {
+  const size = runningIn(wish);
+  return { none: 0, half: (size + 1) >> 1, "one down": Math.max(0, size - 1), surge: size }[wish.budget];
 }

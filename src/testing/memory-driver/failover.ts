@@ -27,10 +27,12 @@ export function refuseFailover(hardware: Hardware, vm: DesiredVm, machine: Machi
 export function createFailover(hardware: Hardware): FailoverCapability {
   const { reach, stamp, finish } = accessTo(hardware);
   const isReal = (machine: Machine): boolean => !machine.isHusk && !isStale(machine);
+  const isOriginal = (machine: Machine): boolean =>
+    isReal(machine) && (hardware.markOf(machine).mark?.id ?? machine.id) === machine.id;
   // Independent hosts tell nobody of a migration that someone else made.
   const lastHostOf = ({ host, writtenOn = host }: Machine): string => (hardware.hasUniqueIds ? host : writtenOn);
   const find = ({ id, mark }: LostVm): Machine | undefined =>
-    hardware.with(mark.uid).find((machine) => machine.id === id && isReal(machine));
+    hardware.with(mark.uid).findLast((machine) => machine.id === id && isReal(machine));
 
   function supersede(machine: Machine, to: string): Machine {
     const successor = structuredClone(machine);
@@ -47,7 +49,8 @@ export function createFailover(hardware: Hardware): FailoverCapability {
       [...hardware.machines].filter(isReal).flatMap((machine) => {
         const { mark } = hardware.markOf(machine);
         const { id, name, build } = machine;
-        if (!mark?.rules.failover || (mark.id ?? id) !== id) return [];
+        // A VM that was built again while its host was gone has taken the place of the old one.
+        if (!mark?.rules.failover || hardware.with(mark.uid).findLast(isOriginal) !== machine) return [];
         return [{ id, name, host: lastHostOf(machine), cpus: build.cpus, memoryMiB: build.memoryMiB, mark }];
       }),
     async assess(lost) {

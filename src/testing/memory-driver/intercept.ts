@@ -12,6 +12,7 @@ function nameIn(args: unknown[]): string | undefined {
 
 function intercepted(run: Call, kind: Omit<DriverCall, "vm">, interceptors: ReadonlySet<Interceptor>): Call {
   return async (...args) => {
+    if (interceptors.size === 0) return run(...args);
     const call: DriverCall = { ...kind, vm: nameIn(args) };
     let answer: unknown;
     const innermost = async (): Promise<unknown> => {

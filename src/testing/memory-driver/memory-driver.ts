@@ -14,7 +14,7 @@ import { createOperations, diff } from "./operations.js";
 import { createSnapshots, takeSnapshot } from "./snapshots.js";
 import type { Interceptor, MemoryDriverOptions, MemoryLab } from "./types.js";
 
-function checkOptions(options: MemoryDriverOptions): void {
+function buildOptionsSchema(bootTime: z.ZodMiniType): z.ZodMiniType {
   const name = z.string().check(z.minLength(1));
   const cpus = z.int().check(z.positive());
   const host = fields({
@@ -25,11 +25,11 @@ function checkOptions(options: MemoryDriverOptions): void {
     labels: z.optional(z.record(name, z.string())),
   });
   const areDistinct = (hosts: { name: string }[]): boolean => new Set(hosts.map((it) => it.name)).size === hosts.length;
-  const schema = fields({
+  return fields({
     hosts: z.array(host).check(z.minLength(1), z.refine(areDistinct, { error: "Give each host its own name." })),
     name: z.optional(name),
     clock: z.optional(z.unknown()),
-    bootTime: z.optional(typeof options?.bootTime === "function" ? callback() : durationSchema),
+    bootTime: z.optional(bootTime),
     stopTime: z.optional(durationSchema),
     migrationTime: z.optional(durationSchema),
     healthy: z.optional(callback()),
@@ -41,8 +41,10 @@ function checkOptions(options: MemoryDriverOptions): void {
     exec: z.optional(callback()),
     fetchImages: z.optional(z.boolean()),
   });
-  parse(schema, options, "The memory driver's configuration");
 }
+
+const withFixedBoot = z.lazy(() => buildOptionsSchema(durationSchema));
+const withComputedBoot = z.lazy(() => buildOptionsSchema(callback()));
 
 function subscribe<T>(set: Set<T>, entry: T): () => void {
   set.add(entry);
@@ -64,7 +66,8 @@ function subscribe<T>(set: Set<T>, entry: T): () => void {
  * ```
  */
 export function memoryDriver(options: MemoryDriverOptions): MemoryLab {
-  checkOptions(options);
+  const schema = typeof options?.bootTime === "function" ? withComputedBoot : withFixedBoot;
+  parse(schema, options, "The memory driver's configuration");
   const hardware = new Hardware(options, options.clock ?? systemClock);
   const interceptors = new Set<Interceptor>();
   const edit = (vm: string, facts: Partial<Machine>): void => {
