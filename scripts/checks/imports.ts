@@ -31,7 +31,7 @@ const LAYERS: Record<string, { always?: RegExp[]; lazily?: RegExp[] }> = {
     always: [/^(model|plan|cluster|identity|rollout|placement)\//, CONTRACT],
     lazily: [PLATFORM, HEAVY_STORE, /^(ssh|testing)\//],
   },
-  testing: { always: [/^(model|identity|cluster)\//, CONTRACT] },
+  testing: { always: [/^(model|identity|cluster)\//, CONTRACT], lazily: [/^plan\//] },
 };
 const NOT_IN_ROOT =
   /^(ssh2|undici|yaml|pg|fast-xml-parser|proxmox-api|@|node:(https?|tls)$|ssh\/|testing\/|drivers\/\w+\/)/;

@@ -20,8 +20,16 @@ export interface Order {
 }
 
 /** A runner, as far as the checker needs to know it. */
-export interface Actor extends Order {}
-export class Actor {
+export class Actor implements Order {
+  declare readonly name: string;
+  declare readonly operation: Operation;
+  declare readonly fleet: string;
+  declare readonly wishes: readonly Wish[];
+  declare readonly lan: Lan;
+  declare readonly allow: Order["allow"];
+  declare readonly pick: Order["pick"];
+  declare readonly reviewed: Order["reviewed"];
+  declare readonly overcommits: Order["overcommits"];
   /** By lineage. */
   readonly members: Map<string, Member>;
   /** The steps of every plan that it has announced. */

@@ -30,7 +30,7 @@ const CALL_FAULTS = ["lost reply", "no reply", "refusal", "slow call", "lost sto
 const MISHAPS = ["silence", "move", "death", "sickness"] as const;
 const STORE_MISHAPS = ["lost store", "restored store", "lost record", "damaged record"] as const;
 export const FAULTS = [...RUNNER_FAULTS, ...CALL_FAULTS, ...MISHAPS, "deletion", "neighbour", "power cut"] as const;
-const FENCE_FAULTS = ["failed fence", "healer"] as const;
+export const FENCE_FAULTS = ["failed fence", "healer"] as const;
 export const PRELUDES = [
   ...MISHAPS,
   ...STORE_MISHAPS,

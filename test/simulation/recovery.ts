@@ -62,7 +62,7 @@ const REMEDIES: Remedy[] = [
     },
   },
   {
-    refusal: /^invalid-input.*\.rollout: .*(none can be taken down|must restart to move)/s,
+    refusal: /^invalid-input.*\.rollout\b.*(none can be taken down|must restart to move)/s,
     hasCause: ({ history }) => history.rounds.some(({ prelude }) => prelude.includes("cold moves")),
     async act(world, order) {
       for (const { id } of world.members()) world.lab.setMobility(id, "live");

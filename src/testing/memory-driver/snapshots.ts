@@ -77,6 +77,8 @@ export function createSnapshots(hardware: Hardware): SnapshotCapability {
         await pass(hardware.options.snapshotTime, context);
         return publish(takeSnapshot(hardware, own(have, context), name, consistency));
       } finally {
+        // A crashed runner's clock never fires, so its guest stays frozen.
+        await context.clock.sleep(0);
         setFrozen(machine, false);
       }
     },

@@ -1,6 +1,6 @@
 import type { TrueVm } from "drover/testing";
 import type { Actor } from "../actor.js";
-import type { Change, Checker } from "../checker.js";
+import type { Change, Checker, Truth } from "../checker.js";
 import { lastKeysOf, SNAPSHOT } from "../declare.js";
 import { isSpare, KEPT_DISK, lineageOf } from "../wish.js";
 
@@ -46,8 +46,7 @@ export class Losses {
   noteOutsider(was: TrueVm | undefined, now: TrueVm | undefined): void {
     const { world, declarations } = this.checker;
     if (!was?.key) return;
-    const isRecorded =
-      !this.checker.movedByOthers.has(was.id) && declarations.surely(was.fleet, was.key, (_, it) => !it.isDisturbed);
+    const isRecorded = !this.checker.movedByOthers.has(was.id) && declarations.surely(was.fleet, was.key, () => true);
     if (!now && world.goneHosts.includes(was.host) && isRecorded) this.abandoned.set(lineageOf(was.key), was);
   }
 
@@ -59,7 +58,13 @@ export class Losses {
       else if (name === KEPT_DISK && actor.applies && member?.wish.disks.includes(name)) this.kept.add(id);
     }
     if (isSpare(key)) return;
-    if (!was) return this.judgeRebuilding(change);
+    if (was) this.judgeData(change, was);
+    else this.judgeRebuilding(change);
+  }
+
+  private judgeData(change: Change, was: Truth): void {
+    const { actor, key, now } = change;
+    const member = actor.memberAt(key);
     if (!now) this.checker.demand(!member || actor.operation === "destroy", PROMISE, `${was.name} was deleted`);
 
     const left = now ? disksOf(now).map(([id]) => id) : this.checker.world.lab.keptDisks().map(({ id }) => id);

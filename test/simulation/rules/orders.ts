@@ -79,7 +79,8 @@ export function judgeReview(checker: Checker, change: Change): void {
   const steps = actor.reviewed.plan.steps.filter((step) => lineageOf(step.key) === lineageOf(key));
   const demand = (holds: unknown, what: string): void => checker.demand(holds, REVIEW, `${key} ${what}`);
   const has = (action: string): boolean => steps.some((step) => step.action === action);
-  if (!now) return demand(has("delete"), "was deleted");
+  demand(now || has("delete"), "was deleted");
+  if (!now) return;
   if (!was) demand(has("create"), "was created");
   if (now.host !== was?.host)
     demand(
