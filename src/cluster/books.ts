@@ -22,6 +22,7 @@ const vmRecordSchema: z.ZodMiniType<VmRecord> = z.object({
   mark: markSchema,
   claims: z.array(z.object({ pool: text, key: text })),
   takeover: z.optional(text),
+  abandons: z.optional(text),
 });
 
 const outageSchema: z.ZodMiniType<Outage> = z.object({

@@ -1,6 +1,7 @@
 import { DroverError, throwIfAborted } from "../base/errors.js";
 import { untilAborted } from "../base/wait.js";
 import type { Gate } from "./gate.js";
+import { takeHeadcount } from "./headcount.js";
 import type { RolloutHook } from "./policy.js";
 import type { Member, Run } from "./run.js";
 
@@ -24,6 +25,7 @@ export async function takeTurn<T>(run: Run<T>, member: Member<T>, tools: TurnToo
   const wasUnfinished = job.isUnfinished?.(item) ?? false;
   const wasServing = member.disruptive && member.healthySince !== undefined;
   let revertible = false;
+  let wasGated = false;
   let judgedAt = job.clock.now();
   let noRoom: DroverError | undefined;
 
@@ -85,6 +87,7 @@ export async function takeTurn<T>(run: Run<T>, member: Member<T>, tools: TurnToo
 
   async function finish(): Promise<void> {
     if (!staysDown) {
+      wasGated = true;
       await tools.gate(item, signal);
       run.emit({ type: "healthy", item });
     }
@@ -100,10 +103,21 @@ export async function takeTurn<T>(run: Run<T>, member: Member<T>, tools: TurnToo
     run.emit({ type: "done", item });
   }
 
+  /** A change that threw may have left its member serving, and a revert would take it down. */
+  async function assertRoomToRevert(): Promise<void> {
+    if (wasGated || job.floor === 0 || !run.canSee) return;
+    const others = await takeHeadcount(run, [member], signal);
+    const isServing = member.healthySince !== undefined;
+    member.healthySince = undefined;
+    if (isServing && others.size < job.floor)
+      throw new DroverError("floor", "It is healthy, and too few other members are available to take it down.");
+  }
+
   async function recover(error: unknown): Promise<void> {
     run.fail(member, error);
     if (revertible && job.revert && job.policy.onFailure === "revert" && run.isActive()) {
       try {
+        await assertRoomToRevert();
         await call(job.revert);
         await tools.gate(item, signal);
         await rejoin();

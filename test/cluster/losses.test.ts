@@ -85,6 +85,20 @@ describe("a VM on a host that is gone", () => {
     expect((await after.apply(vmFleet())).steps).toEqual([]);
   });
 
+  it("is still a loss after an apply that failed before it had made the VM again", async () => {
+    const { cluster, lab, open, vm } = setUp({ uniqueIds: false });
+    const fleet = vmFleet({ name: "db" });
+    await cluster.apply(fleet);
+    lab.setReachable(vm("db").host, false);
+    const after = open({ goneHosts: [vm("db").host] });
+    const mend = lab.intercept((call, next) => (call.writes ? Promise.reject(new Error("No.")) : next()));
+    await failure(after.apply(fleet, { allowDataLoss: true }));
+    mend();
+    expect((await failure(after.apply(fleet))).code).toBe("data-loss");
+    await after.apply(fleet, { allowDataLoss: true });
+    expect((await after.plan(fleet)).steps).toEqual([]);
+  });
+
   it("loses what its driver says", async () => {
     const { cluster, lab, open, vm } = setUp({ uniqueIds: false });
     await cluster.apply(vmFleet({ name: "db" }));

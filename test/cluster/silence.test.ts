@@ -27,6 +27,14 @@ describe("a silent host", () => {
     expect((await cluster.registry.list("lan")).map(({ value }) => value)).toEqual(vm("web-1").addresses);
   });
 
+  it("blocks a VM that must move to grow, whose room then goes to no other", async () => {
+    const { cluster, lab } = setUp({ hosts: ["a", "b"].map((name) => ({ name, cpus: 16, memory: "4608MiB" })) });
+    await cluster.apply(webFleet({ count: 2, vm: { memory: "2GiB", placement: { host: "a" } } }));
+    lab.setReachable("b", false);
+    const { steps, blocked } = await cluster.plan(webFleet({ count: 3, vm: { memory: "3GiB" } }));
+    expect([steps, blocked.map(({ key }) => key).sort()]).toEqual([[], ["web-1", "web-2", "web-3"]]);
+  });
+
   it("counts its VMs as unavailable", async () => {
     const { cluster, lab, vm } = setUp();
     const rollout = { minAvailable: 2 };

@@ -63,3 +63,17 @@ describe("while a host is silent", () => {
     expect([(await failure(restored.apply(unpinned(fleet(2))))).code, lab.truth().length]).toEqual(["blocked", 3]);
   });
 });
+
+describe("a restored store", () => {
+  it("learns the new address of a VM that was made again since the backup", async () => {
+    const { cluster, open, lab, store, vm } = setUp();
+    await cluster.apply(webFleet({ count: 1 }));
+    const restored = open({ store: await backUp(store) });
+    const [address] = vm("web-1").addresses;
+    lab.delete("web-1");
+    lab.add({ name: "squatter", host: "a", networks: [{ network: "br0", address }] });
+    await cluster.apply(webFleet({ count: 1 }));
+    await restored.apply(webFleet({ count: 1 }));
+    expect((await restored.registry.list("lan")).map(({ value }) => value)).toEqual(vm("web-1").addresses);
+  });
+});

@@ -6,6 +6,23 @@ import { service, stopOf } from "./service.js";
 const itemsOf = <T>(failed: { item: T }[]): T[] => failed.map(({ item }) => item);
 const never = (): Promise<never> => new Promise(() => {});
 
+describe("the revert of a member that serves although its change threw", () => {
+  it.each([
+    ["is made while the others hold the floor", [], { reverted: true }],
+    ["is refused when they do not", ["s2"], { revertError: { code: "floor" } }],
+  ])("%s", async (_, dying, ending) => {
+    const { names, up, clock, health, change: revert, seen } = service(3);
+    const change = async () => {
+      for (const name of dying) up.delete(name);
+      throw new Error("The reply was lost.");
+    };
+    const options = { clock, health, revert, minAvailable: 2, onFailure: "revert" } as const;
+    const { result } = await stopOf(rollout(names, change, options));
+    expect(result.failed).toMatchObject([{ item: "s1", ...ending }]);
+    expect(seen.fewestUp).toBeGreaterThanOrEqual(2);
+  });
+});
+
 describe("maxFailures", () => {
   it.each([2, "29%"])("of %j survives two failures of ten and stops on the third", async (maxFailures) => {
     const { roll, broken } = service(10);

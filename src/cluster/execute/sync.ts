@@ -15,20 +15,22 @@ import { release, saveRecord } from "./writes.js";
 const STORE_WRITES_AT_ONCE = 32;
 const MOST_LOOKUPS = 16;
 
-/** At least those of `keys` that have a value. A few are looked up, so that they cost the same in a pool of any size. */
+/** The values of at least those of `keys` that have one. A few are looked up, so that they cost the same in a pool of any size. */
 async function findClaims(
   { runtime: { registry }, signal }: Session,
   pool: string,
   keys: string[],
-): Promise<Set<string>> {
-  if (keys.length > MOST_LOOKUPS) return new Set((await registry.list(pool, { signal })).map(({ key }) => key));
+): Promise<Map<string, unknown>> {
+  if (keys.length > MOST_LOOKUPS)
+    return new Map((await registry.list(pool, { signal })).map(({ key, value }) => [key, value]));
   const values = await Promise.all(keys.map((key) => registry.lookup(pool, key, { signal })));
-  return new Set(keys.filter((_, index) => values[index] !== undefined));
+  return new Map(keys.map((key, index) => [key, values[index]]));
 }
 
 /**
  * Enters the values that marks hold and the pools lack. Those of every fleet that another store's runner wrote are
  * missing after the loss of a store, and one of our own if a runner freed it as it woke from a pause past its lease.
+ * A restored store may instead have the value that a VM had before it was made again.
  */
 async function restoreClaims(
   session: Session,
@@ -47,17 +49,24 @@ async function restoreClaims(
   );
   const holders = [...new Set([...foreign, ...own])];
   const warnings: string[] = [];
-  for (const pool of runtime.pools.keys()) {
+  for (const [pool, { kind }] of runtime.pools) {
     const held = holders.flatMap(({ name, mark }) =>
-      addressesIn(mark).flatMap((nic) => (nic.pool === pool ? [{ name, ...nic }] : [])),
+      addressesIn(mark).flatMap((nic) => (nic.pool === pool ? [{ name, mark, ...nic }] : [])),
     );
     const known = await findClaims(
       session,
       pool,
       held.flatMap(({ claim }) => claim ?? []),
     );
+    // An IPAM keeps books of its own, which no restore has taken back.
+    for (const { mark, claim, address } of kind === "ipam" ? [] : held) {
+      if (claim === undefined || (known.get(claim) ?? address) === address) continue;
+      if (censuses.get(mark.fleet)?.byUid.get(mark.uid)?.status !== "present") continue;
+      await release(session, [{ pool, key: claim }]);
+      known.delete(claim);
+    }
     await mapLimited(held, STORE_WRITES_AT_ONCE, async ({ name, claim, address }) => {
-      if (claim === undefined || address === undefined || known.has(claim)) return;
+      if (claim === undefined || address === undefined || known.get(claim) !== undefined) return;
       session.assertActive();
       await runtime.registry.reserve(pool, claim, address, { signal }).catch((error: unknown) => {
         if (!isDroverError(error, "conflict")) throw error;

@@ -99,6 +99,14 @@ class Assigner {
     }
     const before = this.resilience();
     this.move(snapshot, entries);
+    const { dropped, destinations } = this.result;
+    // A mover that is blocked stays where it is, and the others were counting on its room.
+    if (this.platform.silent.length > 0 && [...this.unmoved.keys()].some((mover) => dropped.has(mover))) {
+      for (const mover of this.unmoved.keys()) destinations.delete(mover);
+      this.unmoved.clear();
+      this.assign(candidates.filter((candidate) => !dropped.has(candidate)));
+      return;
+    }
     this.create(snapshot, fresh);
     this.keepTolerance(before, candidates.filter(mayMove));
   }

@@ -136,10 +136,15 @@ function explainAbsence({ marked, sameId, remnant, record, silent, gone }: Evide
     const reason = `The VM is missing, but a copy of its mark is on ${describeCopies(marked)}. ${remedy}`;
     return { status: "conflict", reason, copies: marked };
   }
-  const lastHost = listed?.host ?? record?.host;
-  const lostHost = lastHost != null && gone.has(lastHost) ? lastHost : undefined;
-  return { status: "absent", remnant, lostHost };
+  return { status: "absent", remnant, lostHost: goneHostOf(record, gone, listed?.host ?? record?.host) };
 }
+
+/** The gone host that has the VM's disks, also if a run that was cut off has already chosen another. */
+export const goneHostOf = (
+  record: VmRecord | undefined,
+  gone: ReadonlySet<string>,
+  lastHost = record?.host,
+): string | undefined => [lastHost ?? undefined, record?.abandons].find((host) => host !== undefined && gone.has(host));
 
 /** Sorts a look's guests so that each uid is judged in constant time. */
 export function indexGuests(

@@ -43,6 +43,8 @@ export interface VmRecord {
   claims: Claim[];
   /** The host that a failover is about to start it on. It stays set until the VM has been seen again. */
   takeover?: string;
+  /** The gone host whose disks its creation gives up. It stays set until the new VM has been seen. */
+  abandons?: string;
 }
 
 /** What the store knows of a host that has stopped answering. It ends once the host is back and clean. */

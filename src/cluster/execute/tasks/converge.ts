@@ -7,7 +7,7 @@ import { isDisruptive } from "../../../model/change.js";
 import { firstMark, isPending, restingOn, stillPending } from "../../../model/pending.js";
 import type { Allocated } from "../../../plan/fleet/nics.js";
 import { isAdoption, wantVm } from "../../../plan/fleet/want.js";
-import type { MarkedGuest } from "../../../plan/state/presence.js";
+import { goneHostOf, type MarkedGuest } from "../../../plan/state/presence.js";
 import { claimsOf, recordOf, uniqueClaims } from "../../../plan/state/world.js";
 import type { ConvergeTask, Member } from "../../../plan/task.js";
 import type { ChangeContext } from "../../../rollout/job.js";
@@ -85,10 +85,11 @@ export class Converge implements Handler {
     const { mark, cpus, memoryMiB } = this.want();
     const claims = uniqueClaims([...(record?.claims ?? []), ...claimsOf(mark)]);
     const keys = [...new Set([vm.key, ...(have?.mark ? [have.mark.key] : [])])];
+    const abandons = goneHostOf(record, new Set(this.session.runtime.settings.goneHosts));
     const known =
       guest?.mark && have
         ? recordOf(guest, guest.mark)
-        : { name: vm.name, driver, id, host, created: false, cpus, memoryMiB, mark };
+        : { name: vm.name, driver, id, host, created: false, cpus, memoryMiB, mark, abandons };
     await saveRecord(this.session, this.member, { ...known, keys, claims });
   }
 
