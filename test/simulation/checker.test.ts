@@ -299,7 +299,7 @@ const rules: [rule: string, promise: string, switchOff: () => unknown, histories
     withDriver(({ capabilities: all }) => ({
       capabilities: { ...all, snapshots: { ...all.snapshots, thaw: async () => {} } },
     })),
-    aimed({}, { operation: "snapshot" }, "crash"),
+    aimed({ count: 1, budget: "none" }, { operation: "snapshot" }, "crash"),
   ],
   [
     "the drain before maintenance",
@@ -335,6 +335,20 @@ const rules: [rule: string, promise: string, switchOff: () => unknown, histories
         .spyOn(removals, "planRemovals")
         .mockImplementation((unwanted, given) => real.planRemovals(unwanted, { ...given, deleteKeptDisks: true })),
     aimed({ keptDisk: true }, { edit: "shrink" }),
+  ],
+  [
+    "the choice of the kept disk to delete",
+    `${LOSS}: the kept`,
+    withCalls(({ destroy }) => ({ deleteKeptDisk: (fleet) => destroy(fleet, { deleteKeptDisks: true }) })),
+    told({ keptDisk: true }, [{ operation: "destroy" }, { operation: "delete kept disk" }]),
+  ],
+  [
+    "the storing of an image",
+    "An image that is needed stays",
+    withDriver(({ capabilities: all }) => ({
+      capabilities: { ...all, images: { ...all.images, ensure: async () => {} } },
+    })),
+    told({ byUrl: true }, []),
   ],
   [
     "keeping MACs",

@@ -3,7 +3,7 @@ import type { Mark, Wanted } from "drover/driver";
 import type { TrueVm } from "drover/testing";
 import { sameJson } from "../../src/base/json.js";
 import type { Actor } from "./actor.js";
-import { SECRET } from "./declare.js";
+import { imageNameOf, SECRET } from "./declare.js";
 import { Declarations } from "./rules/declarations.js";
 import { Floor } from "./rules/floor.js";
 import { Identity } from "./rules/identity.js";
@@ -137,6 +137,7 @@ export class Checker {
   judge(): void {
     const { lab, goneHosts, history } = this.world;
     const truth: Truth[] = lab.truth().filter(({ host }) => !goneHosts.includes(host));
+    for (const vm of truth) vm.image = imageNameOf(vm.image);
     if (history.rounds.some(({ operation }) => operation === "restore"))
       for (const vm of truth) vm.data = Object.fromEntries(disksOf(vm).map(([id]) => [id, lab.readDisk(id)]));
     const before = this.vms;

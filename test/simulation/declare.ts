@@ -23,6 +23,17 @@ export interface Setting {
   hooksFor(wish: Wish): GroupRollout;
 }
 
+/** The platform knows such an image by its checksum alone, so the checksum spells its name. Nothing is ever fetched. */
+const imageSourceOf = (name: string) => ({
+  url: "https://images.invalid/disk.qcow2",
+  checksum: `sha256:${Buffer.from(name.padEnd(32)).toString("hex")}`,
+});
+
+export const imageNameOf = (image: string | null): string | null =>
+  image?.startsWith("sha256:") ? Buffer.from(image.slice(7), "hex").toString().trim() : image;
+
+const declaredImageOf = ({ image, byUrl }: Wish): string => (byUrl ? `url-${image.replaceAll("+", "x")}` : image);
+
 export const userDataOf = ({ userData }: Wish): string => `#cloud-config\npassword: ${SECRET}-${userData}`;
 
 function policyOf(wish: Wish): GroupRollout {
@@ -76,7 +87,7 @@ function groupSpecOf(wish: Wish, first: Wish, setting: Setting): GroupSpec {
     name,
     ...listing,
     vm: {
-      image: wish.image,
+      image: declaredImageOf(wish),
       cpus: wish.cpus,
       memory: `${wish.memoryGiB}GiB`,
       tags: [`t${wish.tag}`],
@@ -95,7 +106,12 @@ function groupSpecOf(wish: Wish, first: Wish, setting: Setting): GroupSpec {
 
 export function fleetOf(wishes: readonly Wish[], setting: Setting): Fleet {
   const first = wishes[0]!;
-  return { name: first.fleet, groups: wishes.map((wish) => groupSpecOf(wish, first, setting)) };
+  const images = wishes.flatMap((wish) => (wish.byUrl ? [[declaredImageOf(wish), imageSourceOf(wish.image)]] : []));
+  return {
+    name: first.fleet,
+    ...(images.length > 0 && { images: Object.fromEntries(images) }),
+    groups: wishes.map((wish) => groupSpecOf(wish, first, setting)),
+  };
 }
 
 /** The keys of each group's last member, and of the one after it. */

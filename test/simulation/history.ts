@@ -23,13 +23,23 @@ export interface GroupTraits {
   counted?: boolean;
   /** Its disks are on shared storage, and it has `failover: true`. */
   failover?: boolean;
+  /** Its images are among the fleet's `images`. */
+  byUrl?: boolean;
 }
 
 const RUNNER_FAULTS = ["crash", "crash", "crash", "abort", "pause", "rival", "failed hook"] as const;
 const CALL_FAULTS = ["lost reply", "no reply", "refusal", "slow call", "lost store reply", "hung store"] as const;
 const MISHAPS = ["silence", "move", "death", "sickness"] as const;
 const STORE_MISHAPS = ["lost store", "restored store", "lost record", "damaged record"] as const;
-export const FAULTS = [...RUNNER_FAULTS, ...CALL_FAULTS, ...MISHAPS, "deletion", "neighbour", "power cut"] as const;
+export const FAULTS = [
+  ...RUNNER_FAULTS,
+  ...CALL_FAULTS,
+  ...MISHAPS,
+  "deletion",
+  "neighbour",
+  "pruner",
+  "power cut",
+] as const;
 export const FENCE_FAULTS = ["failed fence", "healer"] as const;
 export const PRELUDES = [
   ...MISHAPS,
@@ -75,6 +85,7 @@ const HOST_OPERATIONS = ["drain", "maintain", "migrate", "rebalance"] as const;
 const SNAPSHOT_OPERATIONS = ["snapshot", "restore", "drop snapshot"] as const;
 export const OPERATIONS = [
   ...(["apply", "reviewed apply", "partial apply", "restart", "destroy", "disown", "failover", "heal"] as const),
+  ...(["delete kept disk", "prune"] as const),
   ...HOST_OPERATIONS,
   ...SNAPSHOT_OPERATIONS,
 ] as const;
@@ -172,8 +183,17 @@ const THEMES: Record<string, Theme> = {
   disks: {
     weight: 2,
     edits: ["nothing", "image", "shrink", "grow", "withdraw", "user data", "drop kept disk", ...DISK_EDITS],
-    operations: [...applies(3), "reviewed apply", "destroy", "destroy"],
+    operations: [
+      ...applies(5),
+      "reviewed apply",
+      "destroy",
+      "destroy",
+      "delete kept disk",
+      "delete kept disk",
+      "prune",
+    ],
     preludes: ["silence", "gone host", "lost store"],
+    faults: ["pruner"],
     rounds: 4,
     members: 2,
     chances: { disks: 7, narrow: 6 },
@@ -284,6 +304,7 @@ function historiesOf({ chances, ...theme }: Theme): fc.Arbitrary<History> {
       after: chance(7),
       counted: chance(4),
       failover: chance(chances.failover),
+      byUrl: chance(2),
     });
   const fault = fc.record({
     kind: oneOf(...FAULTS, ...(theme.faults ?? []), ...(theme.faults ?? [])),

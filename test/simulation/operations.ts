@@ -5,7 +5,7 @@ import { allowDataLossOf, SNAPSHOT } from "./declare.js";
 import type { Operation } from "./history.js";
 import { SUCCESS } from "./rules/endings.js";
 import type { Runner } from "./runner.js";
-import { declaredNameOf, edit, lineageOf, membersOf } from "./wish.js";
+import { declaredNameOf, edit, KEPT_DISK, lineageOf, membersOf } from "./wish.js";
 
 type Operate = (runner: Runner, signal: AbortSignal) => Promise<Partial<Result>>;
 
@@ -184,6 +184,17 @@ const restore: Operate = async (runner, signal) => {
   return result;
 };
 
+/** If the fleet has left no disk behind, the user names one that is in use. */
+const deleteKeptDisk: Operate = async (runner, signal) => {
+  const { world, cluster, fleet } = runner;
+  const left = await cluster.keptDisks({ fleet, signal });
+  const { key = membersOf(runner.ownWishes[0]!)[0]!.key, id = KEPT_DISK } = pickOf(runner, left) ?? {};
+  world.checker.losses.noteUnwanted(id);
+  const result = await cluster.deleteKeptDisk(fleet, key, id, { signal });
+  world.checker.demand(!world.lab.keptDisks().some((disk) => disk.id === id), SUCCESS, `${id} is still there`);
+  return result;
+};
+
 const OPERATE: Record<Operation, Operate> = {
   apply,
   "reviewed apply": apply,
@@ -193,6 +204,8 @@ const OPERATE: Record<Operation, Operate> = {
   restore,
   snapshot: (runner, signal) => runner.cluster.snapshots.take(runner.declare(), { signal, name: SNAPSHOT }),
   "drop snapshot": (runner, signal) => runner.cluster.snapshots.delete(runner.declare(), { signal, name: SNAPSHOT }),
+  "delete kept disk": deleteKeptDisk,
+  prune: (runner, signal) => runner.cluster.images.prune({ signal }).then(() => ({})),
   restart,
   disown,
   drain,

@@ -89,7 +89,7 @@ const REMEDIES: Remedy[] = [
     },
   },
   {
-    refusal: /^blocked.*restore/s,
+    refusal: /A restore of it was cut off/,
     hasCause: ({ checker }) => checker.hasPlanned((_, by) => by.operation === "restore"),
     async act(world, order) {
       const wishes = order.wishes.map((wish): Wish => ({ ...wish, budget: "none" }));

@@ -129,7 +129,7 @@ export class Runner extends Actor {
   private strike({ kind, pick, seconds }: Fault): void {
     const { world } = this;
     this.isStruck = true;
-    if (["crash", "abort", "pause", "rival", "neighbour", "healer", "hung store"].includes(kind))
+    if (["crash", "abort", "pause", "rival", "neighbour", "healer", "pruner", "hung store"].includes(kind))
       world.log(kind, this.name);
     if (kind === "crash") this.process.crash();
     else if (kind === "abort") this.controller.abort();
@@ -138,6 +138,7 @@ export class Runner extends Actor {
       world.clock.setTimer(HUNG_STORE_ABORT_MS, () => this.controller.abort());
     } else if (kind === "neighbour") this.meetNeighbour(pick);
     else if (kind === "healer") this.meet("healer", this.fleet, this.wishes, "heal");
+    else if (kind === "pruner") this.meet("pruner", this.fleet, this.wishes, "prune");
     else if (kind === "pause" || kind === "rival") {
       const ms = Math.min(seconds, 90) * 1000;
       if (kind === "pause") world.checker.noteStall(ms);

@@ -54,7 +54,9 @@ export function wire(world: World, actor: Actor, onWrite: () => void): Driver {
   }
 
   const wrap = (op: string, call: Call, writes: boolean): Call =>
-    writes ? (...args) => write(op, call, args) : (...args) => carry(() => call(...args), false);
+    writes && !op.startsWith("images.")
+      ? (...args) => write(op, call, args)
+      : (...args) => carry(() => call(...args), writes);
   const calls = [...READS, ...WRITES].map((op) => [op, wrap(op, Reflect.get(lab, op), WRITES.includes(op))]);
   return {
     ...lab,

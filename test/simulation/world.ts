@@ -2,7 +2,7 @@ import { type MemoryLab, memoryDriver, type TrueVm, virtualClock } from "drover/
 import type { Actor } from "./actor.js";
 import type { Lan } from "./addresses.js";
 import { Checker, type Truth } from "./checker.js";
-import { INTERVAL_MS } from "./declare.js";
+import { INTERVAL_MS, imageNameOf } from "./declare.js";
 import type { Fault, History, Prelude } from "./history.js";
 import { disksOf } from "./rules/losses.js";
 import { Stores } from "./store.js";
@@ -60,7 +60,7 @@ export class World {
       stopTime: bootSeconds > 0 ? "1s" : "0s",
       migrationTime: "9s",
       snapshotTime: "2s",
-      healthy: ({ image }) => !image?.startsWith("broken"),
+      healthy: ({ image }) => !imageNameOf(image)?.startsWith("broken"),
     });
     this.checker = new Checker(this, INTERVAL_MS + 12 * latencyMs, roomMiB);
     this.checker.asOutsider(() => this.lab.add({ name: "stranger", host: "a" }));

@@ -59,9 +59,13 @@ function readRange(input: object, { shaped, report }: Reader): Definition | unde
   return define("range", { notation: INTEGER, spans: subtract([first, last], holes) });
 }
 
-function readAddresses(input: object, { shaped, report }: Reader): Definition | undefined {
+const addressesSchema = z.lazy(() => {
   const [gateway, range] = [z.optional(z.string()), z.optional(pairOf(z.string()))];
-  const pool = shaped(fields({ cidr: z.string(), gateway, dns: texts(), range, exclude: texts() }), input);
+  return fields({ cidr: z.string(), gateway, dns: texts(), range, exclude: texts() });
+});
+
+function readAddresses(input: object, { shaped, report }: Reader): Definition | undefined {
+  const pool = shaped(addressesSchema, input);
   const subnet = pool && readSubnet(pool, report);
   return subnet && define(subnet.notation === IPV4 ? "ipv4" : "ipv6", subnet, subnet.settings);
 }

@@ -25,10 +25,17 @@ export function shortfalls(checker: Checker, actor: Actor): string[] {
 
 /** What an operation says of itself is true. */
 export function judgeEnding(checker: Checker, actor: Actor, { result, error }: Ending): void {
-  for (const { key, outcome } of (result ?? error?.result)?.steps ?? []) {
-    const isDenied = actor.unanswered.has(key) && (outcome === "failed" || outcome === "skipped");
+  for (const key of actor.unanswered) {
+    // A key's later steps, such as the deletion of a spare, are rightly skipped.
+    const { outcome } = (result ?? error?.result)?.steps?.find((it) => it.key === key && it.outcome !== "done") ?? {};
+    const isDenied = outcome === "failed" || outcome === "skipped";
     checker.demand(!isDenied, "Outcomes are true", `the write to ${key} took effect, and its step has "${outcome}"`);
   }
+  checker.demand(
+    !/The image "\S+" is not on/.test(`${error?.message}`),
+    "An image that is needed stays",
+    `${error?.message}`,
+  );
   const hasSucceeded = result?.steps?.every(({ outcome }) => outcome === "done") ?? false;
   const isWhole = actor.operation !== "partial apply" && !actor.ownWishes.some(({ handsOff }) => handsOff);
   checker.declarations.end(actor, hasSucceeded && isWhole && !actor.isDisturbed);

@@ -32,6 +32,11 @@ export class Losses {
 
   constructor(private readonly checker: Checker) {}
 
+  /** The user has asked for the deletion of this disk, which no VM uses. */
+  noteUnwanted(id: string): void {
+    this.kept.delete(id);
+  }
+
   judgeKeptDisks(isOutsider: boolean): void {
     const { checker } = this;
     if (this.kept.size === 0) return;
