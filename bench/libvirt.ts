@@ -42,7 +42,7 @@ async function populate(lab: Lab): Promise<void> {
   // Digests are salted with the uid, so the copies go without the only one that they would have.
   const model = (await lab.virsh("host1", ["dumpxml", "model"]))
     .replace(/"digests":\{.*?\}/, '"digests":{}')
-    .replace('"pin":"host1"', "");
+    .replace(/"pin":"host1",?/, "");
   const images = (host: string): string => join(lab.folder, "hosts", host, "lib", "images");
   const files = (await lab.volumes("host1")).filter((name) => name.includes(uid));
   const fill = async ({ name: host }: { name: string }): Promise<void> => {

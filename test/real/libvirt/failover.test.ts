@@ -23,6 +23,7 @@ import {
 cleanUpAfterEach();
 
 const SHARED = { storage: "shared", failover: true };
+const WATCHDOG = "<watchdog model='i6300esb' action='none'/>";
 const fence = (host: string) => lab.powerOff(host);
 const standbyFiles = async () => (await allVolumes()).filter((name) => name.includes("-standby-"));
 
@@ -47,11 +48,9 @@ test("nothing starts while a host is only cut off, and once it is off its guests
   const boots = () => Promise.all(addresses.map(async (address) => (await answerOf(address)).bootId));
   const before = await boots();
   await disksOf(addresses[0]!, "data=ledger");
-  await lab.virsh(
-    "host3",
-    ["attach-device", "db", "/dev/stdin", "--config"],
-    "<watchdog model='i6300esb' action='none'/>",
-  );
+  // An empty word only flushes the disk. Like any write, a count of boots survives a power cut only after that.
+  for (const address of addresses) await disksOf(address, "vda=");
+  for (const { name } of vms) await lab.virsh("host3", ["attach-device", name, "/dev/stdin", "--config"], WATCHDOG);
   expect((await cluster.apply(fleet)).steps).toEqual([]);
 
   await lab.cut("host3");
@@ -64,14 +63,17 @@ test("nothing starts while a host is only cut off, and once it is off its guests
   expect(moved).toMatchObject(vms.map(({ id, macs, address, memoryMiB }) => ({ id, macs, address, memoryMiB })));
   for (const address of addresses) expect(await answerOf(address)).toMatchObject({ boots: 2 });
   expect(await disksOf(addresses[0]!)).toMatchObject({ data: { word: "ledger" } });
-  expect(await lab.virsh(moved[0]!.host!, ["dumpxml db"])).toContain("<watchdog");
+  for (const { host, name } of moved) expect(await lab.virsh(host!, ["dumpxml", name])).toContain("<watchdog");
 
   await lab.powerOn("host3");
-  expect(await lab.virsh("host3", ["list --name"])).toBe("");
-  const after = await boots();
+  expect([await lab.domains("host3"), await lab.virsh("host3", ["list --name"])]).toEqual([["db", "old"], ""]);
+  const [after, files] = [await boots(), await allVolumes()];
   await rescuer.apply(fleet);
   await expectNoChanges(rescuer, fleet);
   expect([await lab.domains("host3"), await boots()]).toEqual([[], after]);
+  const isDisk = (name: string) => !name.includes("-standby-");
+  expect((await allVolumes()).filter(isDisk)).toEqual(files.filter(isDisk));
+  expect(await disksOf(addresses[0]!)).toMatchObject({ data: { word: "ledger" } });
   expect(await standbyFiles()).toHaveLength(2);
 }, 600_000);
 
