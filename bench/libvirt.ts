@@ -82,7 +82,7 @@ async function distantConfig(lab: Lab): Promise<string> {
 
 type Contenders = Record<string, () => Promise<void>>;
 
-function contendersOf(lab: Lab, configFile: string): Contenders {
+async function contendersOf(lab: Lab, configFile: string): Promise<Contenders> {
   const everyName = lab.hosts.flatMap(({ name }) => namesOn(name));
   const batch = (host: string): string =>
     [
@@ -105,32 +105,36 @@ function contendersOf(lab: Lab, configFile: string): Contenders {
       throw new Error(`Unexpected plan: ${JSON.stringify(result).slice(0, 600)}`);
   };
   const { networks: _, ...withoutNetworks } = VM;
-  const uriOf = (host: string): string => `qemu+ssh://root@${host}/system?command=${lab.folder}/ssh`;
+  const ssh = join(lab.folder, "hosts", "bench_ssh");
+  await writeFile(ssh, `#!/bin/sh\nexec ssh -F ${configFile} "$@"\n`, { mode: 0o755 });
+  const uriOf = (host: string): string => `qemu+ssh://root@${host}/system?command=${ssh}`;
   return {
-    // Over a slow link this one waits for 600 round trips, and is never virsh at its best.
-    ...(configFile === lab.sshConfig && {
-      "virsh over qemu+ssh": virsh((host) => ["virsh", ["-q", "-c", uriOf(host), batch(host)]]),
-    }),
+    "virsh over qemu+ssh": virsh((host) => ["virsh", ["-q", "-c", uriOf(host), batch(host)]]),
     "virsh run on each host by ssh": virsh((host) => ["ssh", ["-F", configFile, host, `virsh -q '${batch(host)}'`]]),
     "plan 6 new VMs among the 900": plan({ name: "new", groups: [{ name: "web", count: 6, vm: VM }] }, 6),
     "plan a fleet of all 900": plan({ ...fleetOf(everyName), defaults: withoutNetworks }, 0),
   };
 }
 
-async function race(contenders: Contenders, where: string, target?: number): Promise<void> {
+async function race(contenders: Contenders, where: string): Promise<void> {
   const times = new Map(Object.keys(contenders).map((name) => [name, [] as number[]]));
   for (let round = 0; round < ROUNDS; round++) {
     for (const [name, work] of Object.entries(contenders)) times.get(name)?.push(await wallMs(work));
   }
-  const peer = Math.min(...[...times].filter(([name]) => name.startsWith("virsh")).map(([, all]) => median(all)));
+  const peers = [...times].filter(([name]) => name.startsWith("virsh"));
   report(
     [...times].map(([name, all]) => {
       const figure = `${name}${where}`;
       const time = `${Math.round(median(all))} ms (the first run ${Math.round(all[0] ?? 0)} ms)`;
       if (name.startsWith("virsh")) return { figure, measured: time };
-      const ratio = peer / median(all);
-      const measured = `${time}, ${ratio.toFixed(2)}× virsh at its best`;
-      return { figure, measured, ...(target && { target: `at least ${target}×`, met: ratio >= target }) };
+      const ratios = peers.map(([peer, theirs]) => ({ peer, ratio: median(theirs) / median(all) }));
+      const measured = [time, ...ratios.map(({ peer, ratio }) => `${ratio.toFixed(2)}× ${peer}`)].join(", ");
+      return {
+        figure,
+        measured,
+        target: `at least ${TARGET}× each`,
+        met: ratios.every(({ ratio }) => ratio >= TARGET),
+      };
     }),
   );
 }
@@ -138,8 +142,8 @@ async function race(contenders: Contenders, where: string, target?: number): Pro
 const lab = await startLab();
 try {
   await populate(lab);
-  await race(contendersOf(lab, lab.sshConfig), "", TARGET);
-  await race(contendersOf(lab, await distantConfig(lab)), `, ${ROUND_TRIP_MS} ms away`);
+  await race(await contendersOf(lab, lab.sshConfig), "");
+  await race(await contendersOf(lab, await distantConfig(lab)), `, ${ROUND_TRIP_MS} ms away`);
 } finally {
   await lab.stop();
 }

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { DroverError, throwIfAborted } from "../../base/errors.js";
-import { linkSignals, untilAborted } from "../../base/wait.js";
+import { type LinkedController, linkSignals, untilAborted } from "../../base/wait.js";
 import type { Driver, DriverContext } from "../driver.js";
 import { converge } from "./change/converge.js";
 import { claimGuest, type Guest } from "./change/guest.js";
@@ -63,16 +63,22 @@ export function libvirt(options: LibvirtOptions): Driver {
   const run = async <T>(context: DriverContext, work: (site: Site) => Promise<T>): Promise<T> => {
     throwIfAborted(context.signal);
     // Many waits listen at once, and past ten listeners on the caller's signal Node prints a warning.
-    const { signal, release } = linkSignals(context.signal);
+    // So they get a signal of their own, made at first use: a plan makes a call for each VM, and few of those wait.
+    let link: LinkedController | undefined;
+    const passOnAbort = (): void => void (context.signal.aborted && link?.abort(context.signal.reason));
     const own: DriverContext = {
-      signal,
+      get signal() {
+        link ??= linkSignals();
+        passOnAbort();
+        return link.signal;
+      },
       clock: context.clock,
       beforeWrite: () => context.beforeWrite(),
       progress: (...report) => context.progress(...report),
       warn: (message) => context.warn?.(message),
       once: (key, read) => context.once(key, read),
     };
-    return untilAborted(work(new Site(hosts, settings, own)), signal).finally(release);
+    return untilAborted(work(new Site(hosts, settings, own)), context.signal).finally(passOnAbort);
   };
   const withGuest = <T>(have: LibvirtFound, context: DriverContext, work: (guest: Guest) => Promise<T>) =>
     run(context, async (site) => work(await claimGuest(site, have)));

@@ -38,8 +38,14 @@ export function childOf(parent: XmlElement | undefined, name: string): XmlElemen
 }
 
 /** Every element of this name below `parent`, at any depth. */
-export const descendantsOf = (parent: XmlElement | undefined, name: string): XmlElement[] =>
-  childrenOf(parent).flatMap((child) => [...(child.name === name ? [child] : []), ...descendantsOf(child, name)]);
+export function descendantsOf(parent: XmlElement | undefined, name: string, found: XmlElement[] = []): XmlElement[] {
+  for (const node of parent?.children ?? []) {
+    if (typeof node === "string") continue;
+    if (node.name === name) found.push(node);
+    descendantsOf(node, name, found);
+  }
+  return found;
+}
 
 export const attributeOf = (parent: XmlElement | undefined, child: string, name: string): string | undefined =>
   childOf(parent, child)?.attributes[name];
@@ -76,9 +82,9 @@ export function formatXml(node: XmlElement | string): string {
 }
 
 const ENTITIES = new Map(Object.entries({ lt: "<", gt: ">", amp: "&", quot: '"', apos: "'" }));
-const OPENING = /<([^\s<>/="'!?&]+)/y;
+const OPENING = /<[^\s<>/="'!?&]+/y;
 const ATTRIBUTE = /\s+([^\s<>/="'&]+)\s*=\s*(?:'([^'<]*)'|"([^"<]*)")/y;
-const TAG_END = /\s*(\/?)>/y;
+const TAG_END = /\s*\/?>/y;
 const OTHER = /<!--[\s\S]*?-->|<\?[\s\S]*?\?>|<!\[CDATA\[([\s\S]*?)\]\]>/y;
 const DEEPEST = 256;
 
@@ -97,6 +103,11 @@ export function decode(text: string): string {
 function matchAt(pattern: RegExp, text: string, at: number): RegExpExecArray | null {
   pattern.lastIndex = at;
   return pattern.exec(text);
+}
+
+function isAt(pattern: RegExp, text: string, at: number): boolean {
+  pattern.lastIndex = at;
+  return pattern.test(text);
 }
 
 /**
@@ -119,25 +130,23 @@ export function parseXml(text: string): XmlElement {
       parent = outer;
       continue;
     }
-    const name = matchAt(OPENING, text, tag)?.[1];
-    if (name === undefined) {
+    if (!isAt(OPENING, text, tag)) {
       const other = matchAt(OTHER, text, tag);
       if (!other) throw malformed(`the "<" at character ${tag} starts no tag`);
       if (other[1]) parent.children.push(other[1]);
       at = OTHER.lastIndex;
       continue;
     }
-    const node: XmlElement = { name, attributes: {}, children: [] };
     at = OPENING.lastIndex;
+    const node: XmlElement = { name: text.slice(tag + 1, at), attributes: {}, children: [] };
     for (let pair = matchAt(ATTRIBUTE, text, at); pair; pair = matchAt(ATTRIBUTE, text, at)) {
       at = ATTRIBUTE.lastIndex;
       node.attributes[pair[1] as string] = decode(pair[2] ?? pair[3] ?? "");
     }
-    const end = matchAt(TAG_END, text, at);
-    if (!end) throw malformed(`the tag at character ${tag} is broken`);
+    if (!isAt(TAG_END, text, at)) throw malformed(`the tag at character ${tag} is broken`);
     at = TAG_END.lastIndex;
     parent.children.push(node);
-    if (end[1]) continue;
+    if (text[at - 2] === "/") continue;
     if (parents.push(parent) > DEEPEST) throw malformed("it is nested too deeply");
     parent = node;
   }

@@ -2,8 +2,9 @@ import fc from "fast-check";
 import { XMLParser, XMLValidator } from "fast-xml-parser";
 import { describe, expect, test } from "vitest";
 import { isDroverError } from "../../../src/base/errors.js";
+import { withoutFittings } from "../../../src/drivers/libvirt/domain/fittings.js";
 import { addHatch, removeHatch, withoutPasswords } from "../../../src/drivers/libvirt/domain/hatch.js";
-import { readDisks } from "../../../src/drivers/libvirt/domain/layout.js";
+import { readDisks, readLayout } from "../../../src/drivers/libvirt/domain/layout.js";
 import { setCpus, setMemory } from "../../../src/drivers/libvirt/domain/machine.js";
 import { packPrevious, restoreDefinition, unpackPrevious } from "../../../src/drivers/libvirt/domain/previous.js";
 import { readRecord, setRecord } from "../../../src/drivers/libvirt/domain/record.js";
@@ -148,4 +149,64 @@ test("only a volume with one of Drover's exact names belongs to a uid", () => {
   ]) {
     expect(readName(name)).toBeUndefined();
   }
+});
+
+test("cutting the fittings from a daemon's XML changes nothing that a plan reads", () => {
+  const xml = `<domain type='kvm' id='3'>
+  <name>db</name>
+  <description>one
+  &lt;memory unit='KiB'&gt;
+    two</description>
+  <memory unit='KiB'>262144</memory>
+  <currentMemory unit='KiB'>131072</currentMemory>
+  <vcpu placement='static' current='2'>4</vcpu>
+  <cputune>
+    <shares>2048</shares>
+  </cputune>
+  <os firmware='efi'>
+    <type arch='x86_64' machine='pc-q35-7.2'>hvm</type>
+    <nvram>/var/lib/libvirt/qemu/nvram/first_VARS.fd</nvram>
+  </os>
+  <features>
+    <acpi/>
+  </features>
+  <cpu mode='custom'>
+    <model fallback='forbid'>qemu64</model>
+  </cpu>
+  <clock offset='utc'/>
+  <on_crash>destroy</on_crash>
+  <devices>
+    <emulator>/usr/bin/qemu-system-x86_64</emulator>
+    <disk type='file' device='disk'>
+      <driver name='qemu' type='qcow2'/>
+      <source file='/images/top.qcow2'/>
+      <backingStore type='file'>
+        <source file='/images/base.qcow2'/>
+      </backingStore>
+      <target dev='vda' bus='virtio'/>
+      <serial>data</serial>
+      <address type='pci' slot='0x05'/>
+    </disk>
+    <controller type='usb' model='none'/>
+    <interface type='bridge'>
+      <mac address='02:00:00:00:00:01'/>
+      <source bridge='br0'/>
+      <model type='virtio'/>
+      <mtu size='1400'/>
+    </interface>
+    <serial type='pty'>
+      <target type='isa-serial' port='0'>
+        <model name='isa-serial'/>
+      </target>
+    </serial>
+    <tpm model='tpm-crb'>
+      <backend type='emulator' version='2.0'/>
+    </tpm>
+    <serial type='null'>
+      <target port='1'/>
+    </serial>
+  </devices>
+</domain>`;
+  expect(withoutFittings(xml)).not.toMatch(/<(cpu |clock|on_crash|emulator|controller|serial |address)/);
+  expect(readLayout(parseXml(withoutFittings(xml)))).toEqual(readLayout(parseXml(xml)));
 });

@@ -5,7 +5,8 @@ import { CALL, type DomainRef, paramOf } from "../rpc/procedures.js";
 import { readName } from "../storage/names.js";
 import { parseXml, type XmlElement } from "../xml.js";
 import { pinNvram } from "./firmware.js";
-import { type Layout, readLayout, withoutFittings } from "./layout.js";
+import { withoutFittings } from "./fittings.js";
+import { type Layout, readLayout } from "./layout.js";
 import { type DomainRecord, readRecord } from "./record.js";
 
 /** One domain on one host, as it runs, or as it is saved if it is stopped. */

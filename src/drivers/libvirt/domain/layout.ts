@@ -59,16 +59,6 @@ export interface Layout {
 export const AGENT_CHANNEL = "org.qemu.guest_agent.0";
 const HOST_DEVICES = ["hostdev", "filesystem", "shmem"];
 
-// The daemon puts each element on a line of its own, and no text of a device holds a line break.
-const FITTINGS =
-  /\n {4}<(controller|serial|console|input|audio|memballoon|video|graphics)\b(?:[^>]*\/>|[\s\S]*?\n {4}<\/\1>)|\n *(?:<(?:address|alias) [^>]*\/>)?/g;
-
-/** Cuts from the daemon's XML the half of it that no layout reads, since a plan parses that of every guest. */
-export function withoutFittings(xml: string): string {
-  const start = xml.lastIndexOf("\n  <devices>");
-  return start < 0 ? xml : xml.slice(0, start) + xml.slice(start).replace(FITTINGS, "");
-}
-
 const numberOr = (text: string | undefined): number | undefined => (text === undefined ? undefined : Number(text));
 
 export const devicesOf = (definition: XmlElement, kind?: string): XmlElement[] =>
