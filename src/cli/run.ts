@@ -37,6 +37,7 @@ function createProgram({ stdout, stderr }: Streams): Command {
       writeErr: (text) => stderr.write(text),
       outputError: () => {},
     })
+    .helpCommand("help [command]", "Show a command's options and examples")
     .exitOverride()
     .addHelpText("after", examples("init hv1 hv2 hv3", "import", "apply", "status", "help drain"));
 }

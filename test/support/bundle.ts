@@ -13,6 +13,8 @@ export async function bundle(program: URL): Promise<string> {
     config: false,
     silent: true,
     clean: true,
+    // It is CommonJS, and cannot require Node's own modules from inside an ES module.
+    external: ["commander"],
     ...output,
   });
   return resolve(outDir, `${name}.mjs`);

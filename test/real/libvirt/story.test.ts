@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { Fleet } from "drover";
 import { expect, test } from "vitest";
 import { run } from "../../lab/install.js";
@@ -16,6 +15,7 @@ import {
   SMALL,
   temporaryFolder,
 } from "./harness.js";
+import { watch } from "./watch.js";
 
 cleanUpAfterEach();
 
@@ -23,27 +23,6 @@ const shop = (memory: string): Fleet => ({
   name: "shop",
   groups: [{ name: "web", count: 4, vm: { ...SMALL, memory }, rollout: { minAvailable: "50%", ...HEALTHY } }],
 });
-
-/** Counts the guests that answer, again and again, until the function that it gives is called. */
-function watch(addresses: (string | null)[]): () => Promise<number[]> {
-  const lastAnswers = addresses.map(() => true);
-  const counts: number[] = [];
-  let isOver = false;
-  // A poller for each guest, so that waiting for one that is down does not hold up the others.
-  const pollers = addresses.map(async (address, index) => {
-    while (!isOver) {
-      const isAnswered = (await lab.get(address, "/meta-data", lastAnswers[index] ? 4000 : 1500)) !== undefined;
-      lastAnswers[index] = isAnswered;
-      counts.push(lastAnswers.filter(Boolean).length);
-      await sleep(isAnswered ? 500 : 50);
-    }
-  });
-  return async () => {
-    isOver = true;
-    await Promise.all(pollers);
-    return counts;
-  };
-}
 
 test("a group spreads, is found after virsh moves a member, grows with half of it up, and leaves nothing", async () => {
   const cluster = openCluster();

@@ -1,6 +1,6 @@
-import { cpSync, existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { cpSync, existsSync, mkdirSync, readFileSync, renameSync, symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { dirname, join, resolve } from "node:path";
 import manifest from "../../../package.json" with { type: "json" };
 import { run } from "../../lab/install.js";
 
@@ -12,7 +12,7 @@ const SOURCES = `src scripts docs package.json package-lock.json tsconfig.json t
 
 /** A copy of what the package is built from, so that building it leaves this checkout alone. */
 export function copySources(name: string): string {
-  const folder = join(WORK, name);
+  const folder = resolve(WORK, name);
   for (const path of SOURCES.filter((it) => existsSync(it))) cpSync(path, join(folder, path), { recursive: true });
   return folder;
 }
@@ -34,13 +34,22 @@ export async function output(folder: string, command: string, args: string[], en
   return stdout;
 }
 
+/** Builds and packs the package, in a folder beside the tarball. */
+export async function pack(tarball: string): Promise<void> {
+  const source = copySources(join(dirname(tarball), "source"));
+  symlinkSync(resolve("node_modules"), join(source, "node_modules"));
+  const printed = await output(source, "npm", ["pack"]);
+  renameSync(join(source, printed.trim().split("\n").at(-1)!), tarball);
+}
+
+export const QUIET_NPM = { npm_config_audit: "false", npm_config_fund: "false", npm_config_update_notifier: "false" };
+
 /** Installs packages with npm in a new, empty folder. Without scripts, ssh2 does not compile its optional add-ons. */
 export async function installIn(name: string, packages: string[], { scripts = false } = {}): Promise<string> {
   const folder = join(WORK, name);
   mkdirSync(folder);
   writeFileSync(join(folder, "package.json"), '{ "private": true }');
-  const quiet = { npm_config_audit: "false", npm_config_fund: "false", npm_config_update_notifier: "false" };
-  await output(folder, "npm", ["install", "--prefer-offline", `--ignore-scripts=${!scripts}`, ...packages], quiet);
+  await output(folder, "npm", ["install", "--prefer-offline", `--ignore-scripts=${!scripts}`, ...packages], QUIET_NPM);
   return folder;
 }
 

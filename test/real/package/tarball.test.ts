@@ -2,7 +2,7 @@ import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { beforeAll, describe, expect, it } from "vitest";
-import { parseAllDocuments } from "yaml";
+import { parse, parseAllDocuments } from "yaml";
 import manifest from "../../../package.json" with { type: "json" };
 import entries from "../../../scripts/entries.json" with { type: "json" };
 import { installFromCondaForge } from "../../lab/install.js";
@@ -95,6 +95,14 @@ describe("the tarball, installed without any optional peer", () => {
     expect(await output(folder, tool("tsc"), [...options, ...types, ...files])).toBe("");
   });
 
+  it("has the command and the manual, and the command's schema line leads to the schema", async () => {
+    expect(await output(folder, "npx", ["--no", "--", "drover", "--version"])).toBe(`${manifest.version}\n`);
+    await output(folder, "npx", ["--no", "drover", "init", "--config", "ops/drover.yaml"]);
+    const [, schema] = /\$schema=(.*)/.exec(readFileSync(join(folder, "ops/drover.yaml"), "utf8"))!;
+    expect(resolve(folder, "ops", schema!)).toBe(inDist("config.schema.json"));
+    expect(readdirSync(inDist("../docs"))).toEqual(readdirSync("docs"));
+  });
+
   it("passes publint", async () => {
     expect(await output(WORK, tool("publint"), ["run", TARBALL, "--strict"])).not.toMatch(/Errors|Warnings/);
   });
@@ -113,14 +121,14 @@ describe("the tarball, installed without any optional peer", () => {
   });
 });
 
-describe("the JSON Schema, as Python's jsonschema reads it", () => {
+describe("the JSON Schemas, as Python's jsonschema reads them", () => {
   const SCRIPT = `import json, sys, jsonschema
 schema = json.load(open(sys.argv[1]))
 jsonschema.Draft7Validator.check_schema(schema)
 print(json.dumps([jsonschema.Draft7Validator(schema).is_valid(it) for it in json.loads(sys.argv[2])]))`;
 
-  async function verdicts(documents: unknown[]): Promise<boolean[]> {
-    const schema = (await output(folder, "node", ["-p", 'require.resolve("drover/fleet.schema.json")'])).trim();
+  async function verdicts(documents: unknown[], kind = "fleet"): Promise<boolean[]> {
+    const schema = (await output(folder, "node", ["-p", `require.resolve("drover/${kind}.schema.json")`])).trim();
     return JSON.parse(await output(folder, "/usr/bin/python3", ["-c", SCRIPT, schema, JSON.stringify(documents)]));
   }
 
@@ -143,6 +151,19 @@ print(json.dumps([jsonschema.Draft7Validator(schema).is_valid(it) for it in json
       { name: "shop", rollout: { health: "curl" } },
     ];
     expect(await verdicts(documents)).toEqual(documents.map(() => false));
+  });
+
+  it("accepts each configuration that init writes or the manual shows, and refuses a misspelt option", async () => {
+    const texts = ["command", "tutorial"].map(
+      (page) => /```yaml\n(.*?)```/s.exec(readFileSync(`docs/${page}.md`, "utf8"))![1]!,
+    );
+    for (const driver of ["libvirt", "proxmox", "openstack"]) {
+      await output(folder, "npx", ["--no", "drover", "init", "one", "--driver", driver, "--config", `${driver}.yaml`]);
+      texts.push(readFileSync(join(folder, `${driver}.yaml`), "utf8"));
+    }
+    const faulty = ["endpoints:", "hosts:", "path:"].map((field, index) => texts[index]!.replace(field, `x${field}`));
+    const documents = [...texts, ...faulty].map((text) => parse(text));
+    expect(await verdicts(documents, "config")).toEqual([...texts.map(() => true), ...faulty.map(() => false)]);
   });
 
   it("describes fields with their doc comments", () => {
