@@ -31,7 +31,7 @@ function createProgram({ stdout, stderr }: Streams): Command {
     .version(version)
     .option("--config <file>", "the configuration", "drover.yaml")
     .option("--json", "print the result as JSON")
-    .configureHelp({ showGlobalOptions: true, subcommandTerm: (command) => command.name() })
+    .configureHelp({ showGlobalOptions: true, minWidthToWrap: 12, subcommandTerm: (command) => command.name() })
     .configureOutput({
       writeOut: (text) => stdout.write(text),
       writeErr: (text) => stderr.write(text),

@@ -28,9 +28,14 @@ async function openTutorial(replacements: [string, string][]) {
 
   function edit(language: string, text: string): void {
     const file = join(folder, /^# (\S+)/.exec(text)![1]!);
-    if (language === "yaml") return writeFileSync(file, text);
-    const [from, to] = [/^-(.*)/m, /^\+(.*)/m].map((sign) => sign.exec(text)![1]!);
-    writeFileSync(file, readFileSync(file, "utf8").replace(from!, to!));
+    const [from, to] = [/^-(.*)/m, /^\+(.*)/m].map((sign) => sign.exec(text)?.[1]);
+    writeFileSync(file, language === "diff" ? readFileSync(file, "utf8").replace(from!, to!) : text);
+  }
+
+  function allowForLoad(file: string): void {
+    const config = parseDocument(readFileSync(file, "utf8"));
+    config.setIn(["cluster", "drivers", 0, "timeout"], DRIVER.timeout);
+    writeFileSync(file, String(config));
   }
 
   /** Runs a line on a terminal, with a yes typed ahead. */
@@ -38,11 +43,8 @@ async function openTutorial(replacements: [string, string][]) {
     const env = { ...QUIET_NPM, npm_config_prefer_offline: "true", npm_config_ignore_scripts: "true", NO_COLOR: "1" };
     if (line.startsWith("npm ")) return output(folder, "bash", ["-c", line], env);
     const own = { HOME: home, XDG_CACHE_HOME: "", npm_config_offline: "true", LINE: line };
-    const printed = await output(folder, "bash", ["-c", 'script -qec "$LINE" /dev/null <<<yes'], { ...env, ...own });
-    const config = parseDocument(readFileSync(join(folder, "drover.yaml"), "utf8"));
-    config.setIn(["cluster", "drivers", 0, "timeout"], DRIVER.timeout);
-    writeFileSync(join(folder, "drover.yaml"), String(config));
-    return printed;
+    if (!line.includes(" init ")) allowForLoad(join(folder, "drover.yaml"));
+    return output(folder, "bash", ["-c", 'script -qec "$LINE" /dev/null <<<yes'], { ...env, ...own });
   }
 
   /** Does all that the next section says, and gives what was printed. */
@@ -74,7 +76,8 @@ test("the tutorial leads from the tarball to a rolling change, with the command 
     ["1GiB", "256MiB"],
     ["2GiB", "320MiB"],
     ["port: 22", "port: 80"],
-    ["  store:", `      timeout: ${DRIVER.timeout}\n  store:`],
+    // The gate holds for long enough that the poller has seen each guest come back too.
+    ["rollout:", "rollout:\n      minReady: 3s"],
   ]);
   const bootIds = (addresses: string[]) => Promise.all(addresses.map(async (it) => (await answerOf(it)).bootId));
   const estateBoots = await bootIds(estate);
