@@ -17,27 +17,32 @@ interface Field {
   types: string[];
 }
 
-const TYPE_FILES = ["../../src/model/fleet.ts", "../../src/rollout/policy.ts"];
+const TYPE_FILES = ["../../src/model/fleet.ts", "../../src/model/probes.ts", "../../src/rollout/policy.ts"];
 const UNITS: Record<string, Node> = {
   Size: { pattern: "^\\s*\\d+(\\.\\d+)?\\s*[KMGTPkmgtp]([Ii][Bb]?)?\\s*$", examples: ["512MiB", "4GiB"] },
   Duration: { pattern: "^\\s*(\\d+(\\.\\d+)?\\s*(ms|min|s|m|h|d)\\s*)+$", examples: ["90s", "5m"] },
 };
 
-const interfaces = new Map(
-  TYPE_FILES.flatMap((file) => {
-    const text = readFileSync(new URL(file, import.meta.url), "utf8");
-    const { statements } = ts.createSourceFile(file, text, ts.ScriptTarget.Latest, true);
-    return statements.filter(ts.isInterfaceDeclaration).map((it) => [it.name.text, it] as const);
-  }),
-);
+const statements = TYPE_FILES.flatMap((file) => {
+  const text = readFileSync(new URL(file, import.meta.url), "utf8");
+  return [...ts.createSourceFile(file, text, ts.ScriptTarget.Latest, true).statements];
+});
+const interfaces = new Map(statements.filter(ts.isInterfaceDeclaration).map((it) => [it.name.text, it]));
+const aliases = new Map(statements.filter(ts.isTypeAliasDeclaration).map((it) => [it.name.text, it.type]));
+
+/** The names in a type, such as those in `Omit<VmSpec, "name">`, and in the aliases among them. */
+const namesIn = (type: ts.Node | undefined): string[] =>
+  [...(type?.getText().match(/\w+/g) ?? [])].flatMap((name) => [name, ...namesIn(aliases.get(name))]);
 
 function fieldOf(typeName: string, name: string): Field | undefined {
   const declaration = interfaces.get(typeName);
   const member = declaration?.members.filter(ts.isPropertySignature).find((it) => it.name.getText() === name);
-  const parent = declaration?.heritageClauses?.[0]?.types[0]?.expression.getText();
-  if (!member) return parent ? fieldOf(parent, name) : undefined;
+  if (!member)
+    return namesIn(declaration?.heritageClauses?.[0])
+      .map((parent) => fieldOf(parent, name))
+      .find(Boolean);
   const comment = ts.getTextOfJSDocComment(ts.getJSDocCommentsAndTags(member).find(ts.isJSDoc)?.comment);
-  return { comment, types: member.type?.getText().match(/\w+/g) ?? [] };
+  return { comment, types: namesIn(member.type) };
 }
 
 // A function has no JSON form, and comes out as a schema that allows anything.

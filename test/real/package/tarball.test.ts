@@ -168,6 +168,8 @@ print(json.dumps([jsonschema.Draft7Validator(schema).is_valid(it) for it in json
 
   it("describes fields with their doc comments", () => {
     const { fleet } = JSON.parse(readFileSync(inDist("fleet.schema.json"), "utf8")).definitions;
-    expect(fleet.properties.groups.items.properties.rollout.properties.minAvailable.description).toMatch(/available/);
+    const { minAvailable, health } = fleet.properties.groups.items.properties.rollout.properties;
+    expect(minAvailable.description).toMatch(/available/);
+    expect(JSON.stringify(health)).toMatch(/"cloudInit":\{"description"/);
   });
 });
