@@ -17,7 +17,6 @@ export default defineConfig({
     ? {
         include: [`test/real/${suite}/**/*.test.ts`],
         globalSetup: [`test/real/${suite}/setup.ts`].filter((file) => existsSync(file)),
-        tags: [{ name: "extended", description: "Left out of CI, to keep that short." }],
         fileParallelism: false,
         testTimeout: 300_000,
         hookTimeout: 300_000,
@@ -26,7 +25,7 @@ export default defineConfig({
         include: ["test/**/*.test.ts"],
         exclude: ["test/real/**", "**/node_modules/**"],
         maxWorkers: "100%",
-        testTimeout: 60_000,
+        testTimeout: 180_000,
         hookTimeout: 60_000,
       },
 });

@@ -2,6 +2,7 @@ import type { Colour, Paint } from "../base/paint.js";
 import { plural, printable } from "../base/text.js";
 import { formatSize } from "../base/units.js";
 import type { DrainResult, HealResult, MaintainResult, RebalanceResult } from "../cluster/operations/host-types.js";
+import type { PruneResult, StoredImage } from "../cluster/operations/images.js";
 import type { SnapshotResult } from "../cluster/operations/snapshots.js";
 import type { Outcome, Result, StepResult } from "../cluster/result.js";
 import {
@@ -73,6 +74,16 @@ function summarizeOutcomes({ steps, blocked }: AnyResult, paint: Paint): string 
   return `${[`${done} of ${plural(steps.length, "step")} done`, ...others].join(", ")}.`;
 }
 
+function formatPruning({ dryRun, removed, kept }: PruneResult, options: ResultFormatOptions): string {
+  const describe = ({ id, host, sizeMiB }: StoredImage): string =>
+    `${id}${host ? ` on ${host}` : ""}, ${formatSize(sizeMiB)}`;
+  const sections = [
+    removed.map((image) => printable(`- image ${describe(image)}`)),
+    kept.map((image) => printable(`Kept ${describe(image)}: ${image.neededBy}`)),
+  ];
+  return layOut(sections, `${dryRun ? "Would remove" : "Removed"} ${removed.length}, keeping ${kept.length}.`, options);
+}
+
 /**
  * The result of any operation, or of its dry run, as text for people. An `ApplyError` has one as its `result`.
  *
@@ -84,7 +95,8 @@ function summarizeOutcomes({ steps, blocked }: AnyResult, paint: Paint): string 
  * console.log(formatResult(await cluster.drain("hv2", { dryRun: true })));
  * ```
  */
-export function formatResult(result: AnyResult, options: ResultFormatOptions = {}): string {
+export function formatResult(result: AnyResult | PruneResult, options: ResultFormatOptions = {}): string {
+  if (result instanceof Object && "removed" in result) return formatPruning(result, options);
   assertPrintable(result, "formatResult");
   const { paint, width } = styleOf(options);
   const hasBegun = result.steps.some(({ outcome }) => outcome !== "skipped");

@@ -2,7 +2,7 @@ import { randomBytes } from "node:crypto";
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { gzipSync } from "node:zlib";
-import { createCluster, memoryStore } from "drover";
+import { createCluster, formatResult, memoryStore } from "drover";
 import { memoryDriver } from "drover/testing";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { folderWith } from "../embed/folder.js";
@@ -164,7 +164,8 @@ describe("prune", () => {
     await cluster.apply(fleetOf(served, 1), { allowDataLoss: true });
     expect((await cluster.images.prune({ dryRun: true })).removed).toHaveLength(2);
     expect(await cluster.images.list()).toHaveLength(3);
-    await cluster.images.prune();
+    expect(formatResult(await cluster.images.prune({ note: "weekly" }))).toContain("Removed 2, keeping");
+    expect((await cluster.history()).at(-1)).toMatchObject({ operation: "images.prune", note: "weekly" });
     expect(await cluster.images.list()).toMatchObject([{ host: lab.truth()[0]!.host, neededBy: "web-1" }]);
   });
 

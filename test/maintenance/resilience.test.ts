@@ -64,6 +64,17 @@ describe("placement.tolerate", () => {
     expect(error.message).toContain("would break tolerate");
   });
 
+  it("only warns of a migration", async () => {
+    const hosts = [..."abc"].map((name) => ({ name, cpus: 64, memory: "4608MiB" }));
+    const vm = (name, memory, host) => ({ name, image: "debian", cpus: 1, ...shared, memory, placement: { host } });
+    const { cluster, open } = setUp({ hosts });
+    const vms = [vm("big", "3200MiB", "a"), vm("s1", "1500MiB", "b"), vm("s2", "1500MiB", "b")];
+    await cluster.apply({ name: "shop", vms });
+    await cluster.apply({ name: "shop", vms: vms.map(({ placement, ...rest }) => rest) });
+    const { warnings } = await open({ placement: { tolerate: { hosts: 1 } } }).migrate("shop", "s1", "c");
+    expect(warnings.join()).toContain("will not meet placement.tolerate");
+  });
+
   it("only warns of a drain or a failover", async () => {
     const { cluster, lab } = tolerant();
     await cluster.apply(webFleet({ count: 4, vm: shared }));

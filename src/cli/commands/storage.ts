@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import { formatTable, type StoredImage, type TableOptions } from "drover";
+import { formatResult, formatTable, type StoredImage, type TableOptions } from "drover";
 import type { App } from "../app.js";
 import { change } from "../change.js";
 import {
@@ -80,8 +80,7 @@ function addImages(program: Command, app: App): void {
     .action(({ dryRun }: ChangeFlags) =>
       app.open(async ({ cluster, signal, style }) => {
         const data = await cluster.images.prune({ dryRun, signal });
-        const summary = `${dryRun ? "Would remove" : "Removed"} ${data.removed.length}, keeping ${data.kept.length}.`;
-        return { data, text: data.removed.length > 0 ? `${showImages(data.removed, style)}\n\n${summary}` : summary };
+        return { data, text: formatResult(data, style) };
       }),
     );
 }

@@ -1,7 +1,8 @@
-import type { CallOptions } from "../../base/call.js";
+import type { CallOptions, WriteOptions } from "../../base/call.js";
 import { DroverError, isDroverError } from "../../base/errors.js";
 import type { FoundImage } from "../../drivers/capabilities.js";
 import { whilePlacing } from "../execute/reserve.js";
+import { logged } from "../history/logged.js";
 import { readReservations } from "../observe/world.js";
 import type { Runtime } from "../runtime.js";
 import { type Session, withSession } from "../session.js";
@@ -13,12 +14,13 @@ export interface StoredImage extends FoundImage {
 }
 
 /** The options of `cluster.images.prune`. */
-export interface PruneOptions extends CallOptions {
+export interface PruneOptions extends WriteOptions {
   dryRun?: boolean | undefined;
 }
 
 /** The result of `cluster.images.prune`. In a dry run, `removed` are those that would be. */
 export interface PruneResult {
+  dryRun: boolean;
   removed: StoredImage[];
   /** Each has its `neededBy`. */
   kept: StoredImage[];
@@ -58,7 +60,7 @@ async function remove(session: Session, { driver, ...image }: StoredImage): Prom
 async function prune(session: Session): Promise<PruneResult> {
   // Until its VM exists, nothing shows that a running apply needs an image. No other can begin under this lock.
   const working = new Set((await readReservations(session)).map(({ driver }) => driver));
-  const result: PruneResult = { removed: [], kept: [] };
+  const result: PruneResult = { dryRun: session.isReadOnly, removed: [], kept: [] };
   for (const image of await listImages(session)) {
     const neededBy =
       image.neededBy ??
@@ -84,11 +86,12 @@ export function imagesOf(runtime: Runtime): ClusterImages {
       assertAble();
       return withSession(runtime, { fleets: [], readOnly: true, signal: options.signal }, listImages);
     },
-    async prune(options = {}) {
-      checkOptions("images.prune", options, { dryRun: flag });
-      assertAble();
-      const scope = { fleets: [], readOnly: options.dryRun, signal: options.signal };
-      return withSession(runtime, scope, (session) => whilePlacing(session, () => prune(session)));
-    },
+    prune: (options = {}) =>
+      logged(runtime, { operation: "images.prune", isAlwaysLogged: true }, options, async (it, own) => {
+        checkOptions("images.prune", own, { dryRun: flag });
+        assertAble();
+        const scope = { fleets: [], readOnly: own.dryRun, signal: own.signal };
+        return withSession(it, scope, (session) => whilePlacing(session, () => prune(session)));
+      }),
   };
 }

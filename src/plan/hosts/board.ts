@@ -74,3 +74,8 @@ export function describeRefusals(reasons: Readonly<Record<string, string>>): str
   const shown = all.slice(0, HOSTS_SHOWN).map(([host, reason]) => `${host}: ${reason}`);
   return `no host can take it (${shown.join(" | ")}${all.length > HOSTS_SHOWN ? " | …" : ""})`;
 }
+
+export function afterMoves(vms: readonly PlacementVm[], moves: readonly Move[]): PlacementVm[] {
+  const targets = new Map(moves.map(({ name, to }) => [name, to]));
+  return vms.map((vm) => (targets.has(vm.name) ? { ...vm, host: targets.get(vm.name) } : vm));
+}

@@ -98,7 +98,7 @@ export function findCasualties(prepared: readonly LostVm[], { platform, world, c
       (presence?.status === "conflict" && presence.reason) ||
       (hasRival && "Another VM has taken its key.") ||
       (mayRunOn.length > 0 &&
-        `It may be running on ${listed(mayRunOn)}, which does not answer either. Fail that over too, or wait for it.`) ||
+        `It may be running on another silent host: ${listed(mayRunOn)}. Fail that over too, or wait for it.`) ||
       undefined;
     return [
       {

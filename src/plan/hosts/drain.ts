@@ -1,11 +1,11 @@
 import { openLedger } from "../../placement/ledger.js";
 import { planRebalance } from "../../placement/rebalance.js";
-import type { Move, PlacementVm, PlaceOptions, Rebalance } from "../../placement/types.js";
+import type { Move, PlaceOptions, Rebalance } from "../../placement/types.js";
 import type { WorkNode } from "../graph.js";
 import { describeShortfall } from "../state/resilience.js";
 import { appendTo, type Guest, guestsOf, type World } from "../state/world.js";
 import { type PowerTask, stepFor } from "../task.js";
-import { type Board, boardOf, describeRefusals, type Leg, legsOf } from "./board.js";
+import { afterMoves, type Board, boardOf, describeRefusals, type Leg, legsOf } from "./board.js";
 import { gatedRollout, type HostWork, moveNodes, workOf } from "./moves.js";
 import { groupKey, type Present, type Roster } from "./roster.js";
 
@@ -71,11 +71,6 @@ function followItinerary(board: Board, { hosts, itinerary }: DrainRequest): Move
     moves.push({ name, from: guest.host, to });
   }
   return moves;
-}
-
-function afterMoves(vms: readonly PlacementVm[], moves: readonly Move[]): PlacementVm[] {
-  const targets = new Map(moves.map(({ name, to }) => [name, to]));
-  return vms.map((vm) => (targets.has(vm.name) ? { ...vm, host: targets.get(vm.name) } : vm));
 }
 
 /** Gives way only as far as the running guests need: first stopped ones stay, and then spread is relaxed. */

@@ -2,7 +2,8 @@ import { DroverError } from "../../base/errors.js";
 import { printable, suggest } from "../../base/text.js";
 import { openLedger } from "../../placement/ledger.js";
 import type { Move, PlaceOptions } from "../../placement/types.js";
-import { boardOf, legsOf } from "./board.js";
+import { describeShortfall } from "../state/resilience.js";
+import { afterMoves, boardOf, legsOf } from "./board.js";
 import { type HostWork, moveNodes, workOf } from "./moves.js";
 import type { Present, Roster } from "./roster.js";
 
@@ -60,5 +61,6 @@ export function planMigrate(roster: Roster, request: MigrateRequest): HostWork {
     moves.push({ name, from: member.guest.host ?? to, to });
     why.push(member === subject ? "a migration was asked for" : `kept together with ${key}`);
   }
-  return workOf(roster, moveNodes(roster, legsOf(board, roster, moves, why)), { concerns });
+  const warnings = describeShortfall({ hosts: board.hosts, vms: afterMoves(board.vms, moves) }, platform, placement);
+  return workOf(roster, moveNodes(roster, legsOf(board, roster, moves, why)), { concerns, warnings });
 }

@@ -1,0 +1,3 @@
+import { installPackages } from "../../lab/install.js";
+
+export default (): Promise<void> => installPackages(["fence-agents"]);
