@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 // The only file that touches the process: its arguments, streams, signals and exit code.
 import { constants } from "node:os";
+import { formatFailure } from "./failure.js";
 import { run } from "./run.js";
 
 // npx passes on the Ctrl-C that the terminal has already sent to this process too.
@@ -23,6 +24,12 @@ for (const name of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
     }
   });
 }
+
+// A driver or store of the user's own may throw where nothing awaits it.
+process.on("uncaughtException", (error) => {
+  stderr.write(formatFailure(error));
+  process.exit(1);
+});
 
 // A reader that has left, as `head` does, must not stop a rollout halfway.
 stderr.on("error", () => {});

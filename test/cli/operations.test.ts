@@ -70,6 +70,7 @@ describe("what was confirmed", () => {
     write("fleet.yaml", webFleet({ count: 9, vm: fleet.groups![0]!.vm }));
     await drover("apply --yes");
   };
+  const crowd = ({ lab, namesOn }: Project, from: string) => namesOn(from).map((name) => lab.move(name, "b"));
   const arrive = ({ lab, namesOn }: Project) => lab.move(namesOn("b")[0]!, "a");
 
   it.each<[string, (project: Project) => unknown, ((project: Project) => unknown)?]>([
@@ -81,6 +82,7 @@ describe("what was confirmed", () => {
     ],
     ["restart", ({ lab }) => lab.setState("web-1", "running"), ({ lab }) => lab.setState("web-1", "stopped")],
     ["drain a", arrive],
+    ["rebalance", (project) => crowd(project, "c"), (project) => crowd(project, "a")],
     ["maintain a --run-id one --run true", arrive],
     ["failover a", ({ lab }) => lab.setReachable("a", true), ({ lab }) => lab.setReachable("a", false)],
   ])("is all that %s does", async (args, meanwhile, prepare) => {
@@ -96,7 +98,7 @@ describe("what was confirmed", () => {
     expect([code, project.lab.truth()], stderr).toEqual([1, before]);
   });
 
-  it("is checked before a host is powered off", async () => {
+  it.each(["failover a", "heal --silent-for 0s"])("is checked before %s powers a host off", async (args) => {
     const project = await setUpRunning({ fleet, cluster: { fence } });
     const { lab } = project;
     lab.setReachable("a", false);
@@ -106,7 +108,7 @@ describe("what was confirmed", () => {
       lab.setReachable("a", false);
       return "yes\n";
     };
-    expect((await drover("failover a --json", { answer })).json().error.code).toBe("plan-changed");
+    expect((await drover(`${args} --json`, { answer })).json().error.code).toBe("plan-changed");
     expect(lab.isPoweredOn("a")).toBe(true);
   });
 });

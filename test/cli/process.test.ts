@@ -74,6 +74,17 @@ describe("the process", () => {
     expect(await ended).toMatchObject({ code: 130, stderr: expect.stringContaining("Quit at once") });
   });
 
+  it("prints no stack trace for a module that throws in the background", async () => {
+    workIn();
+    write("faulty.mjs", 'export default () => new Promise(() => void Promise.reject(new Error("Lost.")));');
+    write("drover.yaml", { cluster: { drivers: [{ module: "./faulty.mjs" }], store: { type: "memory" } } });
+    expect(await shell(`"${process.execPath}" "${program}" status`)).toEqual({
+      code: 1,
+      stdout: "",
+      stderr: "Error: Lost.\n",
+    });
+  });
+
   it("finishes its work although the reader of its output has left, and fails if the disk is full", async () => {
     const pve = await setUp();
     expect(await shell("drover apply --yes 2>&1 | true")).toEqual({ code: 0, stdout: "", stderr: "" });

@@ -17,7 +17,8 @@ async function runShell(app: App, command: string, host: string, { signal }: Hoo
   const env = { ...process.env, DROVER_HOST: host };
   const child = spawn(command, { shell: true, cwd: app.folder, env, signal, stdio: ["ignore", "pipe", "pipe"] });
   for (const output of [child.stdout, child.stderr]) output.on("data", (chunk) => app.streams.stderr.write(chunk));
-  const [code, killedBy] = await once(child, "close");
+  // Not "close": a connection that ssh keeps in the background holds the pipes open.
+  const [code, killedBy] = await once(child, "exit");
   return code ?? killedBy;
 }
 

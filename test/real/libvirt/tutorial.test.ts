@@ -1,11 +1,21 @@
-import { appendFileSync, cpSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { cpSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, test } from "vitest";
 import { parseDocument } from "yaml";
 import { installPackages, run } from "../../lab/install.js";
 import { serveImage } from "../../support/image-server.js";
 import { output, pack, QUIET_NPM } from "../package/installs.js";
-import { allDomains, allVolumes, answerOf, cleanUpAfterEach, DRIVER, HOSTS, lab, temporaryFolder } from "./harness.js";
+import {
+  allDomains,
+  allVolumes,
+  answerOf,
+  cleanUpAfterEach,
+  DRIVER,
+  expectOnly,
+  HOSTS,
+  lab,
+  temporaryFolder,
+} from "./harness.js";
 import { watch } from "./watch.js";
 
 cleanUpAfterEach();
@@ -54,7 +64,6 @@ async function openTutorial(replacements: [string, string][]) {
       if (language !== "sh") edit(language!, text!);
       else for (const line of text!.trim().split("\n")) printed += await type(line);
     }
-    if (process.env.SHOW) appendFileSync(process.env.SHOW, `${new Date().toISOString()}\n${printed}`);
     return printed;
   }
   return { next, sections };
@@ -109,8 +118,16 @@ test("the tutorial leads from the tarball to a rolling change, with the command 
   expect(await bootIds(web)).toEqual(webBoots);
 
   expect(await tutorial.next()).toContain("more memory for the sale");
-  expect((await allDomains()).map((it) => it.split("/")[1]).sort()).toEqual(["mail", "wiki"]);
-  expect((await allVolumes()).filter((name) => !/mail|wiki|drover-image-/.test(name))).toEqual([]);
+  const left = (await allDomains()).map((it) => it.split("/"));
+  expect(left.map(([, name]) => name).sort()).toEqual(["mail", "wiki"]);
+  const vms = await Promise.all(
+    left.map(async ([host, name]) => ({ host, id: await lab.virsh(host!, ["domuuid", name!]) })),
+  );
+  // Images stay until they are pruned, and an adopted VM that moves leaves the disks that it came with.
+  await expectOnly(
+    vms,
+    (await allVolumes()).filter((name) => /\/drover-image-|^host2\/wiki/.test(name)),
+  );
   expect(await bootIds(estate)).toEqual(estateBoots);
   expect(tutorial.sections).toEqual([]);
 }, 900_000);
