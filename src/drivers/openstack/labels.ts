@@ -29,6 +29,9 @@ export const UID = `${PREFIX}uid`;
 export const DISK = `${PREFIX}disk`;
 export const KEPT = `${PREFIX}kept`;
 
+/** On a root volume that outlives its server: the uid, so that the next server's plan can point to it. */
+export const ROOT_OF = `${PREFIX}root-of`;
+
 export const diskName = (volume: Volume): string => volume.metadata[DISK] ?? "";
 export const isKept = (volume: Volume): boolean => volume.metadata[KEPT] === "yes";
 

@@ -78,17 +78,19 @@ export const flavorOf = async (id: string): Promise<string> => {
 export const injectFailure = (id: string, step: string): Promise<unknown> =>
   cloud.call("compute", "POST", `/servers/${id}/metadata`, { metadata: { lab_fail: step } });
 
+const serviceOf = async (host: string): Promise<Thing> =>
+  (await admin.call<{ services: Thing[] }>("compute", "GET", `/os-services?host=${host}`)).services[0]!;
+
+export const setService = async (host: string, settings: object): Promise<unknown> =>
+  admin.call("compute", "PUT", `/os-services/${(await serviceOf(host)).id}`, settings);
+
 export const hostPower = {
   off: (host: string): Promise<void> => lab.switchHost(host, "off"),
   /** Nova lifts `forced_down` only once the host has cleared away what was evacuated from it. */
   async on(host: string): Promise<void> {
-    const read = async (): Promise<Thing> =>
-      (await admin.call<{ services: Thing[] }>("compute", "GET", `/os-services?host=${host}`)).services[0]!;
-    const { id, updated_at } = await read();
+    const { updated_at } = await serviceOf(host);
     await lab.switchHost(host, "on");
-    await eventually(`${host} to report`, async () => (await read()).updated_at !== updated_at);
-    const lift = () =>
-      admin.call("compute", "PUT", `/os-services/${id}`, { forced_down: false }).then(Boolean, () => false);
-    await eventually(`${host} to be up`, async () => (await lift()) && (await read()).state === "up");
+    await eventually(`${host} to report`, async () => (await serviceOf(host)).updated_at !== updated_at);
+    await eventually(`${host} to be up`, () => setService(host, { forced_down: false }).catch(() => false));
   },
 };

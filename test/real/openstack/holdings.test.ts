@@ -33,15 +33,20 @@ it("names all that a deletion or a rebuild loses, and refuses beforehand what a 
   expect(await cloud.everything()).toEqual(["volume spared"]);
 });
 
-it("does not call an adopted root volume lost when Nova keeps it", async () => {
+it("neither calls an adopted root volume lost nor passes over it, when Nova keeps it", async () => {
   const root = { boot_index: 0, source_type: "image", destination_type: "volume", volume_size: 1 };
   const block_device_mapping_v2 = [{ ...root, uuid: lab.facts.images["lab-image"] }];
-  await cloud.boot("db", { imageRef: undefined, block_device_mapping_v2 });
+  const { id } = await cloud.boot("db", { imageRef: undefined, block_device_mapping_v2 });
   const cluster = connect();
   await reach(cluster, single({ adopt: true }));
-  const { steps, warnings } = await cluster.destroy("shop");
+  const { steps, warnings } = await cluster.destroy("shop", { dryRun: true });
   expect([steps[0]?.loses, warnings]).toEqual([[], [expect.stringContaining("leaves its root volume")]]);
-  expect(await cloud.volumes()).toMatchObject([{ bootable: "true" }]);
+
+  await cloud.deleteServers([id]);
+  const [volume] = await cloud.volumes();
+  expect((await cluster.plan(single())).warnings).toContainEqual(
+    expect.stringContaining(`stays as the volume ${volume?.id}`),
+  );
 });
 
 it("refuses what Nova would refuse for a TPM, and names its loss", async () => {

@@ -3,13 +3,15 @@ import type { Problem } from "../../../base/errors.js";
 import { plural } from "../../../base/text.js";
 import type { Intent, Review } from "../../driver.js";
 import type { Api } from "../api/api.js";
-import { listServerGroups, readLimits } from "../api/collections.js";
+import { listServerGroups, listVolumes, readLimits } from "../api/collections.js";
 import { tolerate } from "../api/errors.js";
 import type { ServerGroup } from "../api/wire.js";
 import type { Call } from "../connection.js";
+import { ROOT_OF } from "../labels.js";
 import { type Detail, isGuest } from "../read/found.js";
 import { isWantedFloatingIp, needsResize } from "./needs.js";
 import { findRebuildObstacle } from "./rebuild-source.js";
+import { nameVolume } from "./removal.js";
 import type { Resolved } from "./resolved.js";
 
 type Work = readonly Intent<Detail, Resolved>[];
@@ -126,6 +128,20 @@ function sharedAddresses(work: Work): Problem[] {
   return [...repeated].map((address) => ({ path: "", message: `Several VMs declare the floating IP ${address}.` }));
 }
 
+/** A server that is made again gets a new root disk, although the earlier one may still be there. */
+async function abandonedRoots(api: Api, work: Work): Promise<string[]> {
+  const remade = work.filter((intent) => isNew(intent) && intent.want.mark.generation > 1);
+  const volumes = remade.length > 0 ? await listVolumes(api) : [];
+  return remade.flatMap(({ want: { vm, mark } }) =>
+    volumes
+      .filter(({ metadata, attachments }) => metadata[ROOT_OF] === mark.uid && attachments.length === 0)
+      .map(
+        (volume) =>
+          `${vm.name} gets a new root disk, and its earlier one stays as the ${nameVolume(volume)}. To go on with that, boot a server from it and adopt that server.`,
+      ),
+  );
+}
+
 export async function review(call: Call, work: Work): Promise<Review> {
   const { api } = call;
   const quotas = await Promise.all([computeQuotas(api, work), networkQuotas(api, work), volumeQuotas(api, work)]);
@@ -134,5 +150,5 @@ export async function review(call: Call, work: Work): Promise<Review> {
     const obstacle = have && isGuest(have) ? await findRebuildObstacle(call, have, want) : undefined;
     if (obstacle) refused.push({ path: "", message: obstacle, code: "unsupported" });
   }
-  return { refused, warnings: [...new Set(work.flatMap(resizeWarning))] };
+  return { refused, warnings: [...new Set(work.flatMap(resizeWarning)), ...(await abandonedRoots(api, work))] };
 }

@@ -56,11 +56,13 @@ export async function awaitFailedStep(
   const read = <T>(tail: string, key: string, schema: z.ZodMiniType<T>): Promise<T | undefined> =>
     tolerate([403, 404], call.api.get("compute", path + tail, key, schema));
   const request = requestId ?? (await read("", "instanceActions", actionsSchema))?.[0]?.request_id;
-  const failed = await patiently(call, async () => {
+  const look = async () => {
     const action = request === undefined ? undefined : await read(`/${request}`, "instanceAction", actionSchema);
     const events = action?.events.filter(({ result }) => result === "Error") ?? [];
     return action && events.length === 0 ? undefined : events;
-  });
+  };
+  // A build's record is complete before the server shows ERROR.
+  const failed = await (requestId === undefined ? look() : patiently(call, look));
   const [first] = failed ?? [];
   if (!failed || !first) return { reason: guess, foundNoHost: false };
   const reason = first.details ? redact(first.details) : `${redact(first.event)} failed. ${guess}`;

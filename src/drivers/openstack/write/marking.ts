@@ -5,10 +5,10 @@ import { assertOwned } from "../../ownership.js";
 import { listVolumes } from "../api/collections.js";
 import type { Port } from "../api/wire.js";
 import type { Call } from "../connection.js";
-import { isLabel, keyDigest, labelOf, markIn, markToMetadata, UID } from "../labels.js";
+import { isLabel, keyDigest, labelOf, markIn, markToMetadata, ROOT_OF, UID } from "../labels.js";
 import type { Want } from "../plan/resolved.js";
 import { type Detail, describeLeftovers, isGuest } from "../read/found.js";
-import { takesMetadata } from "../read/server-state.js";
+import { attachmentsOf, takesMetadata } from "../read/server-state.js";
 import { ServerHandle } from "./server-handle.js";
 import { annotate } from "./volumes.js";
 
@@ -53,6 +53,9 @@ async function markServer(handle: ServerHandle, mark: Mark | undefined): Promise
     throw handle.error("busy", `Nova takes no metadata while ${name} is ${handle.server.status}. Start it first.`);
   }
   if (!mark) for (const volume of handle.found.detail.volumes) await annotate(handle.call, volume, { [UID]: "" });
+  const { rootVolume } = handle.found.detail;
+  const outlives = attachmentsOf(handle.server).some((it) => it.id === rootVolume?.id && !it.delete_on_termination);
+  if (rootVolume && outlives) await annotate(handle.call, rootVolume, { [ROOT_OF]: mark?.uid ?? "" });
   await handle.putMark(mark);
   await putTags(handle);
   if (mark) return handle.found;
