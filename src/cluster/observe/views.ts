@@ -1,7 +1,14 @@
+import type { MarkNic } from "../../model/mark.js";
 import type { Host, Vm } from "../../model/vm.js";
 import type { World } from "../../plan/state/world.js";
 import type { Member } from "../../plan/task.js";
 import type { KeptDisk } from "../result.js";
+
+/** A static IPv6 address comes after one from DHCP, so that declaring it does not change the VM's `address`. */
+function addressesOf(nic: MarkNic | undefined, seen: readonly string[]): string[] {
+  const beforeIpv6 = nic?.ipv6 ? seen.filter((it) => !it.includes(":")) : [];
+  return [nic?.address ?? [], beforeIpv6, nic?.ipv6?.address ?? [], seen].flat();
+}
 
 export const isVm = ({ guest }: Member): boolean =>
   guest !== undefined && guest.phase !== "retained" && guest.phase !== "remnant";
@@ -13,11 +20,7 @@ export function toVm(member: Member, fallback?: Partial<Vm>): Vm {
   const mark = guest?.mark ?? record?.mark;
   const nics = Array.from({ length: guest?.nics.length ?? mark?.nics.length ?? 0 }, (_, index) => ({
     mac: guest?.nics[index]?.mac ?? mark?.nics[index]?.mac ?? "",
-    addresses: [
-      mark?.nics[index]?.address ?? [],
-      mark?.nics[index]?.ipv6?.address ?? [],
-      guest?.nics[index]?.addresses ?? [],
-    ].flat(),
+    addresses: addressesOf(mark?.nics[index], guest?.nics[index]?.addresses ?? []),
   }));
   const addresses = [...new Set(nics.flatMap((nic) => nic.addresses))];
   const known = guest ?? record;
