@@ -23,7 +23,7 @@ it("adds, grows and removes volumes, and leaves only a kept one behind", async (
   expect(await cloud.everything()).toEqual(["volume db-data"]);
 });
 
-it("boots from a volume, grows it, and deletes it with the server", async () => {
+it("boots from a volume, grows it, takes its snapshot, and deletes both with the server", async () => {
   const cluster = connect();
   const driverOptions = { openstack: { bootFromVolume: true } };
   const { vm } = await reach(cluster, single({ rootDisk: "2GiB", driverOptions }));
@@ -31,6 +31,12 @@ it("boots from a volume, grows it, and deletes it with the server", async () => 
   expect((await cloud.server(vm.id)).image).toBe("");
   expect(await cloud.volumes()).toMatchObject([{ size: 3, bootable: "true", attachments: [{ server_id: vm.id }] }]);
   await expect(cluster.plan(single({ rootDisk: "2GiB", driverOptions }))).rejects.toThrow("cannot shrink");
+
+  const fleet = single({ rootDisk: "3GiB", driverOptions });
+  await cluster.snapshots.take(fleet, { name: "monday" });
+  expect([await cloud.volumeSnapshots(), await cloud.images()]).toMatchObject([[{ size: 3 }], []]);
+  const restore = cluster.snapshots.restore(fleet, { name: "monday", allowDataLoss: true });
+  await expect(restore).rejects.toThrow("root volume");
   await cluster.destroy("shop");
   expect(await cloud.everything()).toEqual([]);
 });

@@ -92,14 +92,16 @@ export function onePerName(volumes: readonly Volume[]): Volume[] {
   return chosen.sort((a, b) => diskName(a).localeCompare(diskName(b)));
 }
 
-export function describeServer(server: Server, parts: Parts): Guest {
+/** `parts` may be the detail of an earlier description, which has the root volume apart from the others. */
+export function describeServer(server: Server, parts: Omit<Detail, "server">): Guest {
   const marked = markIn(server.metadata);
   const { mark } = marked;
   const attached = parts.ports.filter(({ device_id }) => device_id === server.id);
   const ports = orderPorts(server, attached, mark);
   const floatingIps = parts.floatingIps.filter(({ port_id }) => ports.some(({ id }) => id === port_id));
   const volumes = onePerName(parts.volumes.filter((volume) => isDataDisk(volume, server, mark)));
-  const rootVolume = bootsFromVolume(server) ? parts.volumes.find((volume) => isRootOf(volume, server)) : undefined;
+  const root = parts.volumes.find((volume) => isRootOf(volume, server)) ?? parts.rootVolume;
+  const rootVolume = bootsFromVolume(server) ? root : undefined;
   const rootGiB = bootsFromVolume(server) ? rootVolume?.size : server.flavor?.disk;
 
   const condition = conditionOf(server);
