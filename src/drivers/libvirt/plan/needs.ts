@@ -76,17 +76,12 @@ async function checkNetwork(
   return fit;
 }
 
-export async function checkNeeds(session: Session, { pools, networks, image, machine }: Needs): Promise<Fit> {
-  const problems: Problem[] = [];
+async function checkStorage(session: Session, { pools, image }: Needs): Promise<Omit<Fit, "warnings">> {
   const present = await poolsOf(session);
-  for (const { path, name } of pools) {
-    if (!present.some((pool) => pool.name === name)) problems.push({ path, message: noPool(name) });
-  }
-  const links = await Promise.all(networks.map((network) => checkNetwork(session, network)));
-  problems.push(...links.flatMap((link) => link.problems));
-  const warnings = links.flatMap((link) => link.warnings);
-  if (machine) problems.push(...(await checkMachine(session, machine)));
-  if (!image) return { problems, warnings, imageMiB: 0 };
+  const problems = pools
+    .filter(({ name }) => !present.some((pool) => pool.name === name))
+    .map(({ path, name }) => ({ path, message: noPool(name) }));
+  if (!image) return { problems, imageMiB: 0 };
 
   const home = present.find(({ name }) => name === image.storage);
   const base = await (image.isDownloaded
@@ -100,5 +95,18 @@ export async function checkNeeds(session: Session, { pools, networks, image, mac
     problems.push({ path: "clone", message: `a linked clone needs its image in the pool "${image.storage}" too` });
   }
   if (imageMiB > (image.rootDiskMiB ?? imageMiB)) problems.push({ path: "rootDisk", message: imageTooLarge(imageMiB) });
-  return { problems, warnings, imageMiB };
+  return { problems, imageMiB };
+}
+
+export async function checkNeeds(session: Session, needs: Needs): Promise<Fit> {
+  const [{ problems, imageMiB }, links, ofMachine = []] = await Promise.all([
+    checkStorage(session, needs),
+    Promise.all(needs.networks.map((network) => checkNetwork(session, network))),
+    needs.machine && checkMachine(session, needs.machine),
+  ]);
+  return {
+    problems: [...problems, ...links.flatMap((link) => link.problems), ...ofMachine],
+    warnings: links.flatMap((link) => link.warnings),
+    imageMiB,
+  };
 }
