@@ -1,11 +1,22 @@
 import { readFile } from "node:fs/promises";
 import { libvirt } from "drover/libvirt";
 import { driverConformance } from "drover/testing";
-import { afterAll, expect, test } from "vitest";
+import { expect, test } from "vitest";
 import { checksumOf } from "../../support/image-server.js";
-import { ABRUPT, allVolumes, DRIVER, fileOf, lab, SMALL } from "./harness.js";
+import {
+  ABRUPT,
+  allVolumes,
+  applyOne,
+  cleanUpAfterEach,
+  DRIVER,
+  fileOf,
+  lab,
+  openCluster,
+  SMALL,
+  stopped,
+} from "./harness.js";
 
-afterAll(() => lab.reset());
+cleanUpAfterEach();
 
 const image = await readFile(lab.imageFile);
 const capabilities = ["images", "discovery", "snapshots", "console", "exec"] as const;
@@ -42,3 +53,14 @@ for (const { name, run } of checks.slice(-capabilities.length)) {
     expect(await allVolumes()).toEqual([]);
   });
 }
+
+test("the boot log is the end of a long log, and reaches back across a rotation", async () => {
+  const cluster = openCluster();
+  await applyOne(cluster, stopped());
+  expect(await cluster.bootLog("shop", "db")).toBe("");
+  const [, log] = /<log file='(.*?)'/.exec(await lab.virsh("host1", ["dumpxml db"]))!;
+  await lab.shell("host1", `seq 200000 >${log}.0 && echo last >${log}`);
+  const text = await cluster.bootLog("shop", "db");
+  expect(text).toMatch(/\n199999\n200000\nlast\n?$/);
+  expect(text.length).toBeLessThanOrEqual(256 * 1024);
+});

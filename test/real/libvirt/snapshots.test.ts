@@ -85,6 +85,11 @@ test("a running UEFI guest is snapshotted without a pause, and one with no agent
   await cluster.snapshots.restore("shop", RESTORE);
   expect(await isStamped("host1", root)).toBe(false);
   await applyOne(cluster, fleet);
+
+  const { steps } = await cluster.snapshots.restore("shop", RESTORE);
+  expect(steps).toMatchObject([{ downtime: "restart", loses: ["root disk"] }]);
+  expect(await virsh("domstate db")).toBe("running");
+  await expectNoChanges(cluster, fleet);
 });
 
 test("a hand-made snapshot with memory is restored, wherever that is cut off, and never brings back its old metadata", async () => {
@@ -133,6 +138,18 @@ test("a plan refuses to grow a disk of the older format that has a snapshot, and
   expect((await cluster.plan(sized("40MiB"))).steps).toMatchObject([{ changes: [{ from: "32MiB", to: "40MiB" }] }]);
   await lab.shell("host1", `qemu-img amend -o compat=0.10 ${file}`);
   await expect(cluster.plan(sized("40MiB"))).rejects.toThrow(/older qcow2 format.*Delete one first/);
+});
+
+test("an adopted VM goes back to the root disk that it came with, and the one that replaced it is deleted", async () => {
+  const images = await addImage("next.qcow2");
+  const file = await defineByHand("host1");
+  const cluster = openCluster();
+  await cluster.apply(adopted({ state: "stopped", image: "base.qcow2" }));
+  await cluster.snapshots.take("shop", { name: "one" });
+  await applyOne(cluster, adopted({ state: "stopped", image: "next.qcow2" }), true);
+  await cluster.snapshots.restore("shop", RESTORE);
+  expect(await fileOf("host1", "db")).toBe(file);
+  await expectOnly([await applyOne(cluster, adopted({ state: "stopped", image: "base.qcow2" }))], images);
 });
 
 test("a namesake that is left inside a disk is not restored, and what libvirt cannot do is refused", async () => {

@@ -83,6 +83,8 @@ export class Guest {
   async write(given: Mark | undefined, changes: Notes = {}): Promise<void> {
     const mark = given && noteForeignDisks(given, this.domain);
     const notes = { ...this.domain.notes, ...changes };
+    // Someone has given up a restore that was cut off, by starting the VM.
+    if (!mark?.pending) delete notes.restoring;
     const format = (record: DomainRecord): string => formatXml(recordElement(record));
     const xml = format({ mark, notes });
     if (xml === format(this.domain)) return keepStandby(this.domain);

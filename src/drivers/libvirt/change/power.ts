@@ -14,6 +14,9 @@ const PRESS_EVERY_MS = 2000;
 const hasCrashed = ({ domain }: Guest): boolean =>
   domain.state === STATE.crashed || isPausedFor(domain, PAUSED.crashed);
 
+/** A restore that was cut off has left the memory of a snapshot loaded, which must never run. */
+const isHalfRestored = ({ domain }: Guest): boolean => domain.state === STATE.paused && Boolean(domain.notes.restoring);
+
 export async function cutPower(guest: Guest): Promise<void> {
   await guest.persist();
   if (!isActive(await guest.refresh())) return;
@@ -24,7 +27,7 @@ export async function cutPower(guest: Guest): Promise<void> {
 /** Starts, resumes or wakes the guest. */
 export async function start(guest: Guest): Promise<void> {
   const { session } = guest;
-  if (guest.domain.notes.restoring) {
+  if (isHalfRestored(guest)) {
     throw new DroverError("blocked", `A restore of ${guest.name} was cut off. Run snapshots.restore again.`);
   }
   if (hasCrashed(guest)) await cutPower(guest);
@@ -62,8 +65,7 @@ async function pressUntilOff(guest: Guest, timeoutMs: number): Promise<void> {
 /** Has the guest shut itself down. At the deadline its power is cut, or it is left running, as the policy says. */
 export async function stop(guest: Guest, policy: Settings["shutdown"] = guest.site.settings.shutdown): Promise<void> {
   if (!isActive(guest.domain) && !guest.domain.isSaved) return;
-  // A restore that was cut off may have left the memory of a snapshot loaded, which must never run.
-  if (hasCrashed(guest) || guest.domain.notes.restoring) return cutPower(guest);
+  if (hasCrashed(guest) || isHalfRestored(guest)) return cutPower(guest);
   await guest.persist();
   await start(guest);
   try {

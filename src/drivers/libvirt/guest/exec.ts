@@ -15,6 +15,7 @@ const INFO = {
 };
 // libvirt's protocol ends a string at 4 MiB.
 const LONGEST_REQUEST_BYTES = 4 * 2 ** 20 - 1024;
+const TOO_MUCH_OUTPUT = /Unable to encode message payload|No complete agent response/;
 
 /** Asked first, since after `guest-exec` has been sent no error shows that nothing was started. */
 async function whyNotRun(domain: Domain): Promise<string | undefined> {
@@ -55,6 +56,10 @@ export async function exec(site: Site, have: LibvirtFound, request: ExecRequest)
     try {
       return await askAgent(domain, { name: "guest-exec-status", arguments: { pid }, result: z.unknown() });
     } catch (cause) {
+      if (isFault(cause) && TOO_MUCH_OUTPUT.test(cause.message)) {
+        const message = "It wrote more than libvirt can return, which is about 3MB. Send its output to a file.";
+        throw new DroverError("platform", message, { cause });
+      }
       if (!isFault(cause, FAULT.agentSilent, FAULT.noDomain, FAULT.wrongState)) throw cause;
       domain = await locate(site, have);
       throw new DroverError("unreachable", cause.message, { cause, retryable: true });

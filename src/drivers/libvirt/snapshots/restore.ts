@@ -3,7 +3,7 @@ import type { Mark } from "../../../model/mark.js";
 import type { Guest } from "../change/guest.js";
 import { cutPower } from "../change/power.js";
 import { fileNames, tidy } from "../change/tidy.js";
-import { isActive } from "../domain/domain.js";
+import { isActive, isOwnFile } from "../domain/domain.js";
 import { readDisks } from "../domain/layout.js";
 import { packPrevious, restoreDefinition, unpackPrevious } from "../domain/previous.js";
 import { type Notes, setRecord } from "../domain/record.js";
@@ -33,7 +33,6 @@ export async function restoreSnapshot(guest: Guest, name: string, mark: Mark): P
   const { notes } = domain;
   const snapshot = await findSnapshot(domain, name);
   if (!snapshot) throw new DroverError("not-found", `${guest.name} no longer has the snapshot "${name}".`);
-  if (notes.restoring) await cutPower(guest);
   const current = await guest.definition();
   const metadata = metadataIn(snapshot);
   const restoring = {
@@ -61,7 +60,9 @@ export async function restoreSnapshot(guest: Guest, name: string, mark: Mark): P
 
   const then = unpackPrevious(packPrevious(savedIn(snapshot), undefined, recordIn(snapshot).notes));
   const definition = restoreDefinition(then, current);
-  keepIdentity(definition, unpackPrevious(restoring.today).definition);
+  const today = unpackPrevious(restoring.today).definition;
+  keepIdentity(definition, today);
+  const root = readDisks(today).find(({ role, origin }) => role === "root" && isOwnFile(domain, origin))?.origin;
   const back = fileNames(readDisks(definition));
   const stillGoing = (files: string[] | undefined) => files?.filter((file) => !back.includes(baseName(file)));
   const restored: Notes = {
@@ -70,7 +71,7 @@ export async function restoreSnapshot(guest: Guest, name: string, mark: Mark): P
     hatch: then.hatch,
     restoring: undefined,
     previous: undefined,
-    dropped: stillGoing(notes.dropped),
+    dropped: stillGoing([...(notes.dropped ?? []), ...(root ? [root] : [])]),
     leaving: stillGoing(notes.leaving),
   };
   await guest.define(definition, { mark, notes: restored });
