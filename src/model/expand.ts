@@ -133,7 +133,12 @@ function expand(source: SalvagedFleet, origin: Origin | undefined, problems: Pro
     const surge = Math.min(resolveAmount(policy.surge ?? 0, own.length, "up"), own.length);
     const spares = Array.from({ length: surge }, (_, n) => ({
       path,
-      spec: { name: `${name}-spare-${n + 1}`, protect: false, handsOff: null },
+      spec: {
+        name: `${name}-spare-${n + 1}`,
+        formerly: formerly.map((it) => `${it}-spare-${n + 1}`),
+        protect: false,
+        handsOff: null,
+      },
     })).map((layer) => build([...inherited, layer], { ...home, spare: true }));
     groups.push({ name, formerly, path, policy, after, members, spares });
   });

@@ -101,6 +101,22 @@ describe("a rename", () => {
 });
 
 describe("adoption", () => {
+  it("along with a restart keeps the floor, counting the members that are not yet adopted", async () => {
+    const { cluster, lab } = setUp();
+    const fleet = webFleet({
+      members: [1, 2, 3].map((number) => ({ name: `web-${number}`, adopt: true })),
+      vm: { cpus: 2, networks: null },
+      rollout: { minAvailable: 2, before() {}, after() {} },
+    });
+    for (const name of ["web-1", "web-2", "web-3"]) lab.add({ name, host: "a", cpus: 1 });
+    let fewest = 3;
+    lab.watch(() => {
+      fewest = Math.min(fewest, lab.truth().filter(({ healthy }) => healthy).length);
+    });
+    await cluster.apply(fleet);
+    expect([fewest, lab.truth().map(({ cpus }) => cpus)]).toEqual([2, [2, 2, 2]]);
+  });
+
   const handMade = { name: "db", host: "b", networks: [{ network: "br0", address: "192.0.2.100" }] };
 
   it("neither replaces nor restarts, reserves the address, and survives the loss of the store", async () => {

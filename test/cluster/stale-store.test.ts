@@ -65,6 +65,16 @@ describe("while a host is silent", () => {
 });
 
 describe("a restored store", () => {
+  it("passes the address of a deleted VM to the one that uses it now, in one apply", async () => {
+    const { cluster, open, store, vm } = setUp();
+    await cluster.apply(webFleet({ count: 1 }));
+    const restored = open({ store: await backUp(store) });
+    await cluster.destroy("shop");
+    await cluster.apply(webFleet({ count: 1 }));
+    expect((await restored.apply(webFleet({ count: 1 }))).warnings).toEqual([]);
+    expect((await restored.registry.list("lan")).map(({ value }) => value)).toEqual(vm("web-1").addresses);
+  });
+
   it("learns the new address of a VM that was made again since the backup", async () => {
     const { cluster, open, lab, store, vm } = setUp();
     await cluster.apply(webFleet({ count: 1 }));

@@ -13,6 +13,8 @@ export interface Order {
   lan: Lan;
   allow?: Round["allow"];
   pick?: number;
+  /** The VMs to restore. By default all. */
+  keys?: string[];
   /** A plan that was reviewed, and the wishes that it was made from. */
   reviewed?: { plan: Plan; wishes: readonly Wish[] } | undefined;
   /** Hosts may be filled beyond their memory, and no room is kept for the loss of one. */
@@ -28,6 +30,7 @@ export class Actor implements Order {
   declare readonly lan: Lan;
   declare readonly allow: Order["allow"];
   declare readonly pick: Order["pick"];
+  declare readonly keys: Order["keys"];
   declare readonly reviewed: Order["reviewed"];
   declare readonly overcommits: Order["overcommits"];
   /** By lineage. */
@@ -40,6 +43,8 @@ export class Actor implements Order {
   readonly unanswered = new Set<string>();
   /** Whether the cluster could bear the loss of any one host when it started. */
   wasTolerant = false;
+  /** Whether one of its members has failed, and so may be reverted. */
+  hasFailure = false;
   /** Whether anyone else has changed anything since it started. */
   isDisturbed = false;
   /** The hosts that have been silent at some time since it started. */

@@ -170,7 +170,12 @@ const restore: Operate = async (runner, signal) => {
   const { checker } = runner.world;
   const allowDataLoss = allowDataLossOf(runner.allow, runner.ownWishes);
   const { vms: before } = checker;
-  const result = await runner.cluster.snapshots.restore(runner.declare(), { signal, name: SNAPSHOT, allowDataLoss });
+  const result = await runner.cluster.snapshots.restore(runner.declare(), {
+    signal,
+    name: SNAPSHOT,
+    keys: runner.keys,
+    allowDataLoss,
+  });
   for (const { key, outcome } of runner.isDisturbed ? [] : result.steps) {
     const vm = ownVms(runner).find((it) => it.key === key);
     const text = (it: Truth | undefined): string | undefined => it?.data?.[it.rootDisk];

@@ -91,9 +91,10 @@ const REMEDIES: Remedy[] = [
   {
     refusal: /A restore of it was cut off/,
     hasCause: ({ checker }) => checker.hasPlanned((_, by) => by.operation === "restore"),
-    async act(world, order) {
+    async act(world, order, refusal) {
+      const keys = [...refusal.matchAll(/(\S+) is blocked: A restore/g)].map(([, key]) => key!);
       const wishes = order.wishes.map((wish): Wish => ({ ...wish, budget: "none" }));
-      await new Runner(world, { ...order, wishes, operation: "restore" }).run();
+      await new Runner(world, { ...order, wishes, keys, operation: "restore" }).run();
       return order;
     },
   },

@@ -63,6 +63,25 @@ describe("a history that once broke a promise", () => {
     expect(await play({ revert: true }, rounds)).toBeUndefined();
   });
 
+  it("leaves a VM stopped that is declared so after its cold move was cut off", async () => {
+    const rebalance = { ...apply("nothing"), prelude: ["cold moves", "move"], operation: "rebalance" };
+    for (let points = 0; points < 20; points++)
+      expect(await play({}, [{ ...rebalance, faults: [fault("crash", 2, points)] }, apply("stop")])).toBeUndefined();
+  });
+
+  it("renames a spare that was left over, along with its group", async () => {
+    expect(await play({ budget: "surge", counted: true }, [apply("broken image"), apply("rename")])).toBeUndefined();
+  });
+
+  it("lifts a required spread for a member that is still to be deleted too", async () => {
+    const rounds = [{ ...apply("shrink"), prelude: ["silence"] }, apply("pin")];
+    const neighbour = { ...group, ...flags, count: 1 };
+    const world = { uniqueIds: false, hosts: 3, latencyMs: 0, bootSeconds: 3, firstFaults: [], neighbour };
+    expect(
+      await simulate({ ...world, groups: [{ ...group, ...flags, apart: true }], rounds } as History),
+    ).toBeUndefined();
+  });
+
   it("takes an address again that a paused destroy freed after a rival had reused it", async () => {
     const destroy = { ...apply("nothing", { ...fault("pause", 1, 9), seconds: 45 }), operation: "destroy" };
     expect(await play({}, [destroy], [fault("crash", 1, 5)])).toBeUndefined();

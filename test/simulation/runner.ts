@@ -64,6 +64,9 @@ export class Runner extends Actor {
     };
     this.process = crashableRunner(options, () => this.passPoint());
     this.cluster = createCluster(this.process.options);
+    this.cluster.on("rollout", ({ type }) => {
+      this.hasFailure ||= type === "failed";
+    });
     this.cluster.on("plan", ({ steps }) => this.steps.push(...steps));
   }
 

@@ -8,7 +8,7 @@ import { runRollout } from "../../rollout/executor.js";
 import type { RolloutJob, Stop } from "../../rollout/job.js";
 import type { RolloutPolicy } from "../../rollout/policy.js";
 import { checkHealth, type Patient, patienceFor, quoteConsole } from "../guest/health.js";
-import { lookAt } from "../observe/members.js";
+import { isAdopteeRunning, lookAt } from "../observe/members.js";
 import { isVm, toVm } from "../observe/views.js";
 import type { Session } from "../session.js";
 import type { Progress } from "./progress.js";
@@ -66,11 +66,15 @@ function policyForItems({ health, order, before, after, approve, ...rest }: VmRo
 }
 
 async function observeItems(session: Session, items: Item[]): Promise<(boolean | undefined)[]> {
-  const presences = await lookAt(
-    session,
-    items.filter(({ member }) => member.guest ?? member.record).map(({ member }) => member),
-  );
+  const known = items.filter(({ member }) => member.guest ?? member.record).map(({ member }) => member);
+  const adoptees = known.filter((member) => isVm(member) && !member.guest?.mark);
+  const [presences, adopteesRunning] = await Promise.all([
+    lookAt(session, known),
+    Promise.all(adoptees.map(async (member) => [member, await isAdopteeRunning(session, member)] as const)),
+  ]);
+  const byId = new Map(adopteesRunning);
   return items.map(({ member, task }) => {
+    if (byId.has(member)) return byId.get(member);
     const presence = presences.get(member);
     if (presence?.status === "unknown" || presence?.status === "conflict") return undefined;
     if (presence?.status !== "present") return false;

@@ -12,7 +12,7 @@ import { welcomeBack } from "./outages.js";
 import { Progress } from "./progress.js";
 import { reserveFor, whilePlacing, withdrawReservations } from "./reserve.js";
 import { runGroupRollout } from "./rollout.js";
-import { noteKeys, syncStore } from "./sync.js";
+import { type Contested, noteKeys, reclaim, syncStore } from "./sync.js";
 import { type Executing, recordSettled, updateMark } from "./writes.js";
 
 const REFRESHES_AT_ONCE = 8;
@@ -40,18 +40,18 @@ interface Execution {
   work: Work;
   executing: Executing;
   progress: Progress;
+  contested: Contested[];
 }
 
 /** Makes the first writes, to the store alone: it learns the marks, and other runners the room that the work takes. */
 async function begin(session: Session, proposal: Proposal): Promise<Execution> {
   const { seen, work } = proposal;
   await proposal.begin?.();
-  const { storeId, warnings } = await syncStore(session, seen, work);
+  const { storeId, contested } = await syncStore(session, seen, work);
   const executing = await reserveFor(session, storeId, seen.world, tasksOf(work));
   const progress = new Progress(work, session.runtime.events);
-  progress.warnings.push(...warnings);
   session.runtime.events.emit("plan", work.plan);
-  return { seen, work, executing, progress };
+  return { seen, work, executing, progress, contested };
 }
 
 /** Whether the node succeeded. */
@@ -119,6 +119,7 @@ export async function perform(
   const perDriver = (name: string): number => session.runtime.driver(name).traits.concurrency;
   await runGraph(work.nodes, { perHost: movesPerHost, perDriver }, (node) => runNode(execution, node));
   await refreshMarks(execution);
+  progress.warnings.push(...(await reclaim(session, execution.contested, work.members)));
   // A reservation that is left behind lapses with the fleet's lock, and the next run lists the keys again.
   await withdrawReservations(session).catch(() => {});
   await noteKeys(session, tasksOf(work), work.members).catch(() => {});

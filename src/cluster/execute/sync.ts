@@ -27,6 +27,37 @@ async function findClaims(
   return new Map(keys.map((key, index) => [key, values[index]]));
 }
 
+/** An address that a VM uses, and that its pool has for another. */
+export interface Contested extends Claim {
+  name: string;
+  uid: string;
+  address: string;
+}
+
+/** Whether the pool has taken the address. */
+async function enter(session: Session, { pool, key, address }: Contested): Promise<boolean> {
+  session.assertActive();
+  try {
+    await session.runtime.registry.reserve(pool, key, address, { signal: session.signal });
+    return true;
+  } catch (error) {
+    if (isDroverError(error, "conflict")) return false;
+    throw error;
+  }
+}
+
+/** Tries again after the work, which may have dropped the outdated record that had the address. It gives the warnings. */
+export async function reclaim(session: Session, contested: Contested[], members: readonly Member[]): Promise<string[]> {
+  const warnings: string[] = [];
+  for (const it of contested) {
+    const member = members.find(({ uid }) => uid === it.uid);
+    const isHeld = addressesIn(member?.record?.mark ?? { nics: [] }).some(({ address }) => address === it.address);
+    if (member && (!isHeld || (await enter(session, it).catch(() => false)))) continue;
+    warnings.push(`${it.name} uses ${it.address}, which the store has given to another. Change one of them.`);
+  }
+  return warnings;
+}
+
 /**
  * Enters the values that marks hold and the pools lack. Those of every fleet that another store's runner wrote are
  * missing after the loss of a store, and one of our own if a runner freed it as it woke from a pause past its lease.
@@ -36,8 +67,8 @@ async function restoreClaims(
   session: Session,
   { world, censuses }: Survey,
   storeId: string | undefined,
-): Promise<string[]> {
-  const { runtime, signal } = session;
+): Promise<Contested[]> {
+  const { runtime } = session;
   const foreign = guestsOf(world)
     .filter(isMarked)
     .filter((guest) => guest.mark.store !== storeId && guest.phase !== "retained" && !isCopy(guest));
@@ -48,7 +79,7 @@ async function restoreClaims(
     }),
   );
   const holders = [...new Set([...foreign, ...own])];
-  const warnings: string[] = [];
+  const contested: Contested[] = [];
   for (const [pool, { kind }] of runtime.pools) {
     const held = holders.flatMap(({ name, mark }) =>
       addressesIn(mark).flatMap((nic) => (nic.pool === pool ? [{ name, mark, ...nic }] : [])),
@@ -65,16 +96,13 @@ async function restoreClaims(
       await release(session, [{ pool, key: claim }]);
       known.delete(claim);
     }
-    await mapLimited(held, STORE_WRITES_AT_ONCE, async ({ name, claim, address }) => {
+    await mapLimited(held, STORE_WRITES_AT_ONCE, async ({ name, mark, claim, address }) => {
       if (claim === undefined || address === undefined || known.get(claim) !== undefined) return;
-      session.assertActive();
-      await runtime.registry.reserve(pool, claim, address, { signal }).catch((error: unknown) => {
-        if (!isDroverError(error, "conflict")) throw error;
-        warnings.push(`${name} uses ${address}, which the store has given to another. Change one of them.`);
-      });
+      const entry = { name, uid: mark.uid, pool, key: claim, address };
+      if (!(await enter(session, entry))) contested.push(entry);
     });
   }
-  return warnings;
+  return contested;
 }
 
 type Present = Extract<Presence, { status: "present" }>;
@@ -176,7 +204,7 @@ export async function syncStore(
   session: Session,
   seen: Survey,
   work: Pick<Work, "members" | "nodes"> = { members: [], nodes: [] },
-): Promise<{ storeId: string; warnings: string[] }> {
+): Promise<{ storeId: string; contested: Contested[] }> {
   const { world, censuses } = seen;
   session.assertActive();
   const storeId =
@@ -184,8 +212,8 @@ export async function syncStore(
     (await session.runtime.books.values.update("store-id", (id) => id ?? randomUUID(), { signal: session.signal }));
   const isStale = hasLostRecords(seen);
   if (isStale) await distrustOthers(session);
-  const warnings = await restoreClaims(session, seen, isStale ? undefined : storeId);
+  const contested = await restoreClaims(session, seen, isStale ? undefined : storeId);
   const byUid = new Map(work.members.map((member) => [member.uid, member]));
   for (const census of censuses.values()) await syncFleet(session, census, byUid, tasksOf(work));
-  return { storeId, warnings };
+  return { storeId, contested };
 }

@@ -42,6 +42,17 @@ export async function lookAt(session: Session, members: readonly Member[]): Prom
   return new Map(looks.flat());
 }
 
+/** Whether a VM that is still to be adopted runs. With no mark to find it by, it would pass for absent. */
+export async function isAdopteeRunning(session: Session, { driver, uid, guest }: Member): Promise<boolean | undefined> {
+  const { found, silent } = await orSilent(
+    session,
+    session.lookup(driver, [{ uid, id: guest?.id, host: guest?.host }]),
+  );
+  const copies = found.filter(({ id, mark }) => id === guest?.id && (mark?.uid ?? uid) === uid);
+  if (copies.some(({ state }) => state === "running")) return true;
+  return silent.length > 0 || copies.some(({ state }) => state !== "stopped") ? undefined : false;
+}
+
 type Decided = Extract<Presence, { status: "present" | "retained" | "absent" }>;
 
 /** Hosts are not read at one instant, so an absence or a conflict gets a second look. */

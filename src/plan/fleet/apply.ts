@@ -254,7 +254,7 @@ class ApplyPlanner {
       if (destination.fitsNow) tasks.fitNow.add(member);
       return;
     }
-    const unfinished = this.input.restart ? undefined : finishMoveTask(member);
+    const unfinished = this.input.restart ? undefined : finishMoveTask(member, vm.state === "running");
     if (unfinished) tasks.moves.push(unfinished);
     if (destination && !have.mark) {
       this.input.findings.refuse(

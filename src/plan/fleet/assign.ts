@@ -97,6 +97,13 @@ class Assigner {
       const entry = candidate.have && snapshot.entries.get(candidate.have);
       if (entry) entries.set(candidate, Object.assign(entry, this.constraints(candidate)));
     }
+    // A member that is on its way out still has the earlier spread in its mark.
+    const oneOfEachGroup = [...new Map(candidates.map((candidate) => [candidate.group, candidate])).values()];
+    const declared = new Map(oneOfEachGroup.map((it) => this.constraints(it)).map((rules) => [rules.group, rules]));
+    for (const entry of snapshot.vms) {
+      const { spread, spreadOver } = (entry.group !== undefined && declared.get(entry.group)) || entry;
+      Object.assign(entry, { spread, spreadOver });
+    }
     const before = this.resilience();
     this.move(snapshot, entries);
     const { dropped, destinations } = this.result;

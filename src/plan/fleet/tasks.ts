@@ -103,13 +103,13 @@ export function moveTask(member: Member, guest: Guest, { host, why }: Destinatio
   return { kind: "migrate", step, member, to: host ?? undefined, disruptive: isCold, hooks: isCold };
 }
 
-/** For a VM whose mark shows a migration that was cut off. */
-export function finishMoveTask(member: Member): MigrateTask | undefined {
+/** For a VM whose mark shows a migration that was cut off. Unless it `mayRun`, a move that stopped it leaves it so. */
+export function finishMoveTask(member: Member, mayRun = true): MigrateTask | undefined {
   const move = pendingMove(member.guest?.mark);
   if (!move) return undefined;
   const changes = changed("unfinished", `a migration from ${move.from} to ${move.to}`, null);
   const step = stepFor(member, { action: "migrate", changes });
-  return { kind: "migrate", step, member, to: undefined, disruptive: false, hooks: move.resume };
+  return { kind: "migrate", step, member, to: undefined, disruptive: false, hooks: move.resume && mayRun };
 }
 
 /** Whether two marks say the same. The first release did not note which settings it applied, which is no reason to write. */

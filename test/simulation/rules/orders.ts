@@ -58,7 +58,7 @@ export function judgeRestraint(checker: Checker, change: Change): void {
   if (!member || !was) return;
   if (was.state === "stopped" && now?.state === "running") {
     const staysDown = actor.applies
-      ? member.stopped && !member.wish.revert
+      ? member.stopped && !(member.wish.revert && actor.hasFailure)
       : declarations.surely(was.fleet, key, (it) => it.stopped);
     checker.demand(!staysDown, "Stopped stays stopped", `${was.name} was started`);
   }

@@ -7,7 +7,7 @@ import { fresh } from "../../observe/members.js";
 import { type Executing, type Handler, persist, recordSettled, updateMark, writeVm } from "../writes.js";
 
 /** Moves one VM. The mark names both hosts first, so that a rerun can finish or undo a move that was cut off. */
-export function migrateHandler(executing: Executing, { member, to, disruptive }: MigrateTask): Handler {
+export function migrateHandler(executing: Executing, { member, to, disruptive, hooks }: MigrateTask): Handler {
   const { session } = executing;
   // Someone else has made the move. Its hooks still run, so the mark must say that they are owed.
   let owesOnlyHooks = false;
@@ -24,7 +24,8 @@ export function migrateHandler(executing: Executing, { member, to, disruptive }:
         "an earlier migration",
         async (driver, context) => (await driver.finishMigration?.(have, hosts, context)) ?? have,
       );
-      if (!resume || settled.state !== "stopped") return;
+      const mayRun = hooks || to !== undefined;
+      if (!resume || !mayRun || settled.state !== "stopped") return;
       await writeVm(session, member, "the start", (driver, context) => driver.power(settled, "running", context));
     });
   }
