@@ -6,6 +6,7 @@ import { parseArgs } from "node:util";
 
 const TOPICS = [
   "scale",
+  "reads",
   "rollout",
   "placement",
   "resilience",

@@ -23,7 +23,12 @@ export function sameJson(a: unknown, b: unknown): boolean {
   if (a === b) return true;
   if (Array.isArray(a) && Array.isArray(b)) return a.length === b.length && a.every((it, at) => sameJson(it, b[at]));
   if (!isPlainObject(a) || !isPlainObject(b)) return canonicalJson(a) === canonicalJson(b);
-  const keys = definedKeys(a);
-  const isSame = (key: string): boolean => Object.hasOwn(b, key) && b[key] !== undefined && sameJson(a[key], b[key]);
-  return keys.length === definedKeys(b).length && keys.every(isSame);
+  let unmatched = 0;
+  for (const value of Object.values(b)) if (value !== undefined) unmatched++;
+  for (const key of Object.keys(a)) {
+    if (a[key] === undefined) continue;
+    if (!Object.hasOwn(b, key) || b[key] === undefined || !sameJson(a[key], b[key])) return false;
+    unmatched--;
+  }
+  return unmatched === 0;
 }

@@ -25,3 +25,6 @@ export function pause(): Promise<void> | undefined {
   });
   return undefined;
 }
+
+/** Pure work that may be long. It yields wherever its caller may pause. */
+export type Paced<T> = Generator<void, T>;

@@ -1,6 +1,6 @@
 import { systemClock } from "../base/clock.js";
 import { DroverError, isDroverError, messageOf, throwIfAborted } from "../base/errors.js";
-import { pause } from "../base/pause.js";
+import { type Paced, pause } from "../base/pause.js";
 import { retry } from "../base/retry.js";
 import { abortable } from "../base/signals.js";
 import { printable } from "../base/text.js";
@@ -27,6 +27,8 @@ export class WriteTimeout extends DroverError {
     super("timeout", message, { outcomeUnknown: true });
   }
 }
+
+const YIELDS_BETWEEN_PAUSES = 200;
 
 export const fleetLock = (fleet: string): string => `drover/fleet/${fleet}`;
 
@@ -59,6 +61,21 @@ export class Session {
     for (const lock of this.locks) lock.assertHeld();
     throwIfAborted(this.signal);
   };
+
+  /** Lets timers, signals and leases have their turn, if they have waited long. */
+  async pause(): Promise<void> {
+    // On a virtual clock, a run must repeat exactly.
+    if (this.runtime.clock === systemClock) await pause();
+    throwIfAborted(this.signal);
+  }
+
+  async compute<T>(work: Paced<T>): Promise<T> {
+    for (let count = 0; ; count++) {
+      if (count % YIELDS_BETWEEN_PAUSES === 0) await this.pause();
+      const step = work.next();
+      if (step.done) return step.value;
+    }
+  }
 
   /** A read, repeated if it fails for a passing reason. */
   read<T>(driver: string, what: string, call: DriverCall<T>): Promise<T> {

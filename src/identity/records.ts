@@ -1,4 +1,4 @@
-import type * as z from "zod/mini";
+import * as z from "zod/mini";
 import type { CallOptions } from "../base/call.js";
 import { DroverError, isDroverError } from "../base/errors.js";
 import { type Json, sameJson } from "../base/json.js";
@@ -43,6 +43,7 @@ export interface RecordTraits<T> {
 }
 
 const RECORDS_BETWEEN_PAUSES = 200;
+const WORTH_COMPILING = 500;
 
 /** Each lost race is another runner's progress, so only a broken store comes near this. */
 export const MOST_RACES = 1000;
@@ -63,8 +64,8 @@ export function recordSet<T>(
   const newest = needsFormat2 ? 2 : FORMAT;
   const subject = (key: string): string => `The record ${JSON.stringify(key)}`;
 
-  function open({ key, value: stored }: StoreEntry): T {
-    const { value, problems } = check(schema, openFormat(stored, subject(key), newest).data, "data");
+  function open({ key, value: stored }: StoreEntry, reader = schema): T {
+    const { value, problems } = check(reader, openFormat(stored, subject(key), newest).data, "data");
     if (problems.length === 0) return value as T;
     const faults = problems.slice(0, 3).map(({ path, message }) => `${path} (${message})`);
     throw damaged(subject(key), `see ${faults.join(", ")}`);
@@ -111,8 +112,9 @@ export function recordSet<T>(
     async list(options) {
       const entries = await (isLarge ? listBySummary(store, prefix, options) : store.list(prefix, options));
       const records = new Map<string, T>();
+      const reader = entries.length < WORTH_COMPILING ? schema : z.compile(schema);
       for (const entry of entries) {
-        records.set(entry.key.slice(prefix.length), open(entry));
+        records.set(entry.key.slice(prefix.length), open(entry, reader));
         if (records.size % RECORDS_BETWEEN_PAUSES === 0) await pause();
       }
       return records;

@@ -18,6 +18,16 @@ interface Layer {
   spec: MemberOverride | VmSpec | undefined;
 }
 
+/** The layers that many VMs share, merged once for them all. */
+interface Inherited {
+  layers: Layer[];
+  merged: unknown;
+}
+
+const mergeLayers = (layers: Layer[], start: unknown): unknown =>
+  layers.reduce((base, { spec }) => merge(base, spec), start);
+const inherit = (layers: Layer[]): Inherited => ({ layers, merged: mergeLayers(layers, {}) });
+
 /** Counted members share their group's path, so each fault would otherwise show once a member. */
 export function distinctProblems(problems: readonly Problem[]): Problem[] {
   return [...new Map(problems.map((problem) => [`${problem.path}\0${problem.message}`, problem])).values()];
@@ -99,9 +109,10 @@ function expand(source: SalvagedFleet, origin: Origin | undefined, problems: Pro
       { name, url, checksum: checksum.toLowerCase(), maxMiB: maxSize === undefined ? undefined : parseSize(maxSize) },
     ]),
   );
-  const build = (layers: Layer[], home: Pick<DesiredVm, "group" | "spare">): DesiredVm => {
+  const build = (inherited: Inherited, own: Layer[], home: Pick<DesiredVm, "group" | "spare">): DesiredVm => {
     const found: Problem[] = [];
-    const merged = layers.reduce<unknown>((base, { spec }) => merge(base, spec), {}) as MergedSpec;
+    const layers = [...inherited.layers, ...own];
+    const merged = mergeLayers(own, inherited.merged) as MergedSpec;
     // A member's own former keys add to those that it has from its group.
     if (merged.formerly) merged.formerly = [...new Set(layers.flatMap(({ spec }) => spec?.formerly ?? []))];
     const vm = normalizeVm(merged, { fleet: source.name, ...home }, found);
@@ -111,11 +122,11 @@ function expand(source: SalvagedFleet, origin: Origin | undefined, problems: Pro
     for (const { path, message } of found) problems.push({ path: pathOf(vm, path), message });
     return vm;
   };
-  const defaults: Layer = { path: "defaults", spec: source.defaults };
+  const defaults = inherit([{ path: "defaults", spec: source.defaults }]);
   const listed = (specs: (VmSpec | undefined)[] = [], path: string): Layer[] =>
     specs.flatMap((spec, index) => (spec ? [{ path: `${path}[${index}]`, spec }] : []));
 
-  const loose = listed(source.vms, "vms").map((layer) => build([defaults, layer], {}));
+  const loose = listed(source.vms, "vms").map((layer) => build(defaults, [layer], {}));
   const groups: DesiredGroup[] = [
     { name: null, formerly: [], path: "", policy: source.rollout ?? {}, after: [], members: loose, spares: [] },
   ];
@@ -126,10 +137,10 @@ function expand(source: SalvagedFleet, origin: Origin | undefined, problems: Pro
     const own = group.members
       ? listed(group.members, `${path}.members`).map((layer) => listedMember(group, path, layer))
       : countedMembers(group, path, problems);
-    const inherited = [defaults, { path: `${path}.vm`, spec: group.vm }];
+    const inherited = inherit([...defaults.layers, { path: `${path}.vm`, spec: group.vm }]);
     const { name, formerly = [], spread = "prefer", spreadOver, after = [], rollout: policy = {} } = group;
     const home = { group: { name, size: own.length, spread, spreadOver } };
-    const members = own.map((layers) => build([...inherited, ...layers], home));
+    const members = own.map((layers) => build(inherited, layers, home));
     const surge = Math.min(resolveAmount(policy.surge ?? 0, own.length, "up"), own.length);
     const spares = Array.from({ length: surge }, (_, n) => ({
       path,
@@ -139,7 +150,7 @@ function expand(source: SalvagedFleet, origin: Origin | undefined, problems: Pro
         protect: false,
         handsOff: null,
       },
-    })).map((layer) => build([...inherited, layer], { ...home, spare: true }));
+    })).map((layer) => build(inherited, [layer], { ...home, spare: true }));
     groups.push({ name, formerly, path, policy, after, members, spares });
   });
   return {

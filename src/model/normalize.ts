@@ -49,7 +49,7 @@ function normalizeNic(spec: NetworkSpec, index: number, problems: Problem[]): De
   if (gateway && !fixed && !spec.pool) refuse("gateway", "DHCP sets the gateway. Remove this, or give an address.");
   if (ipv6 && fixed?.address.includes(":"))
     refuse("ipv6", "This interface's address is IPv6 already. Keep one of them.");
-  const nic = { ...rest, ...fixed, gateway: gateway && normalizeAddress(gateway), mac: mac?.toLowerCase() };
+  const nic = { gateway: gateway && normalizeAddress(gateway), mac: mac?.toLowerCase(), ...rest, ...fixed };
   return ipv6 ? { ipv6: normalizeIpv6(ipv6, refuse), ...nic } : nic;
 }
 

@@ -51,3 +51,13 @@ it("listing VMs looks at each guest as often among many fleets as among few", as
   };
   expect(await looksAtEach(40)).toBeLessThan(1.5 * (await looksAtEach(4)));
 });
+
+it("has only so many VMs under way at once, however many groups there are", async () => {
+  const cluster = setUp().open();
+  let [underWay, most] = [0, 0];
+  cluster.on("step:start", () => (most = Math.max(most, ++underWay)));
+  cluster.on("step:end", () => underWay--);
+  const groups = Array.from({ length: 15 }, (_, n) => ({ name: `g${n}`, count: 100, vm: { image: "debian" } }));
+  expect((await cluster.apply({ name: "shop", groups })).vms).toHaveLength(1500);
+  expect(most).toBe(1100);
+});

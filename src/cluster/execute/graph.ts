@@ -7,13 +7,21 @@ export interface MoveLimits {
   perDriver(driver: string): number;
 }
 
-/** What a migration takes a share of while it runs, with the size of each. */
-function sharesOf({ hosts, rollout }: WorkNode, limits: MoveLimits): [name: string, size: number][] {
+/** How many of one group's tasks are under way at once. The writes among them still queue for their driver. */
+export const TASKS_A_GROUP = 256;
+/** No further group begins while those under way have this many tasks, which would only wait and fill the memory. */
+const TASKS_IN_ALL = 1024;
+
+/** A node waits while `size` of `name` is taken, and then takes `amount` of it. */
+type Share = [name: string, size: number, amount: number];
+
+function sharesOf({ hosts, rollout }: WorkNode, limits: MoveLimits): Share[] {
   const driver = rollout?.tasks[0]?.member.driver;
-  if (!hosts || driver === undefined) return [];
+  if (!rollout || driver === undefined) return [];
+  if (!hosts) return [["tasks", TASKS_IN_ALL, Math.min(rollout.tasks.length, TASKS_A_GROUP)]];
   // A move that only waited for its driver's permit would still begin after another has failed.
-  const ofDriver: [string, number] = [`driver ${driver}`, limits.perDriver(driver)];
-  return [ofDriver, ...hosts.map((host): [string, number] => [`host ${host}`, limits.perHost])];
+  const ofDriver: Share = [`driver ${driver}`, limits.perDriver(driver), 1];
+  return [ofDriver, ...hosts.map((host): Share => [`host ${host}`, limits.perHost, 1])];
 }
 
 /** Starts each node once its needs have succeeded and the limits allow. `run` says whether its node succeeded. */
@@ -25,7 +33,7 @@ export function runGraph(
   const all = new Set(nodes);
   const dependants = new Map<WorkNode, WorkNode[]>();
   const unmet = new Map<WorkNode, number>();
-  const ready = new Map<WorkNode, ReturnType<typeof sharesOf>>();
+  const ready = new Map<WorkNode, Share[]>();
   const offer = (node: WorkNode, missing: number): void => {
     unmet.set(node, missing);
     if (missing === 0 && !node.blockedKeys?.length) ready.set(node, sharesOf(node, limits));
@@ -45,10 +53,10 @@ export function runGraph(
   let running = 0;
   let isHalted = false;
   return new Promise((resolve, reject) => {
-    async function start(node: WorkNode, shares: ReturnType<typeof sharesOf>): Promise<void> {
+    async function start(node: WorkNode, shares: Share[]): Promise<void> {
       const take = (count: number): void => {
         running += count;
-        for (const [name] of shares) used.set(name, (used.get(name) ?? 0) + count);
+        for (const [name, , amount] of shares) used.set(name, (used.get(name) ?? 0) + count * amount);
       };
       take(1);
       if (await run(node)) passOn(node);

@@ -11,6 +11,7 @@ import { checkHealth, type Patient, patienceFor, quoteConsole } from "../guest/h
 import { isAdopteeRunning, lookAt } from "../observe/members.js";
 import { isVm, toVm } from "../observe/views.js";
 import type { Session } from "../session.js";
+import { TASKS_A_GROUP } from "./graph.js";
 import type { Progress } from "./progress.js";
 import { Converge } from "./tasks/converge.js";
 import { failoverHandler } from "./tasks/failover.js";
@@ -30,9 +31,6 @@ interface Item {
   /** What the `after` hook is shown of a VM that no longer exists. */
   lastView?: Vm;
 }
-
-// The writes among these still queue for their driver.
-const MOST_IN_FLIGHT = 256;
 
 function handlerFor(executing: Executing, task: Task): Handler {
   if (task.kind === "converge") return new Converge(executing, task);
@@ -137,7 +135,7 @@ export async function runGroupRollout(
         throw new DroverError("unsupported", `${member.key} has no earlier state to return to.`);
       await handler.revert();
     },
-    concurrency: MOST_IN_FLIGHT,
+    concurrency: TASKS_A_GROUP,
     assertActive: session.assertActive,
     clock,
     signal: session.signal,

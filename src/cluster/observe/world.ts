@@ -118,16 +118,19 @@ async function lookAgain(session: Session, { gone }: World, platform: Platform, 
 
 /** Hosts are not read at one instant, so a VM in flight can seem absent, doubled or left behind. */
 function doubtfulRefs(censuses: Iterable<Census>, driver: string): VmRef[] {
-  return [...censuses].flatMap(({ byUid }) =>
-    [...byUid].flatMap(([uid, presence]): VmRef[] => {
-      const { record } = presence;
-      if (presence.status === "conflict") {
-        return presence.copies.filter((copy) => copy.driver === driver).map(({ id, host }) => ({ uid, id, host }));
+  const refs: VmRef[] = [];
+  for (const { byUid } of censuses) {
+    for (const [uid, presence] of byUid) {
+      const { status, record } = presence;
+      if (status === "conflict") {
+        for (const copy of presence.copies)
+          if (copy.driver === driver) refs.push({ uid, id: copy.id, host: copy.host });
       }
-      const isDoubtful = presence.status === "absent" || (presence.status === "unknown" && presence.isSettling);
-      return isDoubtful && record?.driver === driver ? [{ uid, id: record.id, host: record.host }] : [];
-    }),
-  );
+      const isDoubtful = status === "absent" || (status === "unknown" && presence.isSettling);
+      if (isDoubtful && record?.driver === driver) refs.push({ uid, id: record.id, host: record.host });
+    }
+  }
+  return refs;
 }
 
 /** Unmarked clones in the making that no other runner accounts for, and that the store cannot rule out as ours. */
@@ -151,27 +154,27 @@ const isSettling = ({ censuses }: Survey): boolean =>
  */
 export async function survey(session: Session, isExpected: (census: Census) => boolean = () => true): Promise<Survey> {
   const { clock, settings } = session.runtime;
-  const count = (world: World): Survey => ({
+  const count = async (world: World): Promise<Survey> => ({
     world,
-    censuses: takeCensuses(session.fleets, world),
+    censuses: await session.compute(takeCensuses(session.fleets, world)),
   });
   const deadline = clock.now() + settings.busyMs;
   for (;;) {
-    let seen = count(await observeWorld(session));
+    let seen = await count(await observeWorld(session));
     const { world } = seen;
     const needsSecondLook = [...seen.censuses.values()].some(
       (census) => census.trustedOn.length < world.platforms.size && (!session.isReadOnly || !isExpected(census)),
     );
     if (needsSecondLook) {
       await Promise.all([...world.platforms.values()].map((first) => observeAgain(session, world, first)));
-      seen = count(world);
+      seen = await count(world);
     }
     const doubts = [...world.platforms.values()].map(
       (it) => [it, doubtfulRefs(seen.censuses.values(), it.name)] as const,
     );
     if (doubts.some(([, refs]) => refs.length > 0)) {
       await Promise.all(doubts.map(([platform, refs]) => lookAgain(session, world, platform, refs)));
-      seen = count(world);
+      seen = await count(world);
     }
     const shouldWait = !session.isReadOnly && (isSettling(seen) || unexplainedStubs(seen));
     if (!shouldWait || clock.now() >= deadline) {

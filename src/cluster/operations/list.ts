@@ -56,7 +56,8 @@ async function findMembers(
     const { world, censuses } = await survey(session);
     const marked = fleet === undefined ? guestsOf(world).filter(isMarked) : [];
     const unrecorded = new Set(marked.map(({ mark }) => mark.fleet).filter((name) => !censuses.has(name)));
-    for (const [name, census] of unrecorded.size > 0 ? takeCensuses(unrecorded, world) : []) censuses.set(name, census);
+    for (const [name, census] of unrecorded.size > 0 ? await session.compute(takeCensuses(unrecorded, world)) : [])
+      censuses.set(name, census);
     return { members: membersOf(censuses.values()), world };
   });
 }

@@ -174,8 +174,10 @@ export async function planFleet(
     const census = seen.censuses.get(fleet.name) as Census;
     const disowned = vms.some(({ adopt }) => adopt) ? await runtime.books.disowned.list({ signal }) : new Map();
     if (options.only) findings.excluded = findExcluded(options.only, fleet, census.byKey, findings);
+    await session.pause();
     const matching = matchFleet({ fleet, census, world, disowned, mintUid: randomUUID }, findings);
     settleImages(matching.subjects, (driver) => runtime.driver(driver).capabilities?.images !== undefined, findings);
+    await session.pause();
     const holdings = new Holdings(world);
     const subjects = checkSubjects(
       matching.subjects,
@@ -192,7 +194,7 @@ export async function planFleet(
     const { owner, reviewed, restart } = options;
     const unlisted = restart ? [] : [...matching.unlisted, ...census.superseded];
     const removals = await planUnlisted(session, unlisted, owner, findings);
-    const work = planApply({
+    const planning = planApply({
       fleet,
       world,
       census,
@@ -208,6 +210,7 @@ export async function planFleet(
       only: options.only,
       restart,
     });
+    const work = await session.compute(planning);
     await checkPoolRoom(session, tasksOf(work), findings);
     await askForReviews(session, work, findings);
     findings.throwIfRefused();

@@ -1,3 +1,4 @@
+import type { Paced } from "../../base/pause.js";
 import { listed } from "../../base/text.js";
 import type { DesiredFleet, DesiredGroup, DesiredVm } from "../../model/desired.js";
 import type { Claimant } from "../../model/owners.js";
@@ -75,14 +76,18 @@ class ApplyPlanner {
     }
   }
 
-  plan(): ApplyWork {
+  *plan(): Paced<ApplyWork> {
     const { fleet, world, census, matching, candidates, removals, findings, placement, reviewed, restart } = this.input;
     const isExcluded = ({ vm }: Candidate): boolean => findings.excluded.has(vm.key);
     for (const candidate of candidates.filter(isExcluded)) {
       if (this.isOutOfDate(candidate)) findings.leftOut.add(candidate.vm.key);
     }
     const regular = candidates.filter((candidate) => !candidate.vm.spare && !isExcluded(candidate));
-    const needs = new Map(regular.map((candidate) => [candidate, this.needOf(candidate)]));
+    const needs = new Map<Candidate, Need | { task: Task }>();
+    for (const candidate of regular) {
+      needs.set(candidate, this.needOf(candidate));
+      yield;
+    }
     const budgets = this.budget(regular, needs);
     const spares = this.chooseSpares(budgets);
     for (const spare of spares.used) needs.set(spare, this.needOf(spare));
@@ -102,6 +107,7 @@ class ApplyPlanner {
     });
     for (const candidate of [...regular, ...spares.used]) {
       if (!dropped.has(candidate)) this.file(candidate, needs.get(candidate), destinations.get(candidate));
+      yield;
     }
     for (const { vm, member, group } of matching.subjects) {
       const mayServe = vm.state === "running" && (!vm.spare || spares.used.some((spare) => spare.vm === vm));
@@ -315,4 +321,4 @@ function stageOf(task: Task): "quiet" | "creates" | "changes" {
   return !task.disruptive && isCreating(task.recipe.have?.mark) ? "creates" : "changes";
 }
 
-export const planApply = (input: ApplyInput): ApplyWork => new ApplyPlanner(input).plan();
+export const planApply = (input: ApplyInput): Paced<ApplyWork> => new ApplyPlanner(input).plan();

@@ -2,10 +2,8 @@ import { suggest } from "../../base/text.js";
 import type { Holder, Holdings } from "../state/holdings.js";
 import type { Findings } from "./findings.js";
 import type { Subject } from "./match.js";
-import { heldIn, type Slot, slotsOf } from "./nics.js";
+import { allSlots, heldIn, type Slot } from "./nics.js";
 import { type Pools, type Recipe, wantVm } from "./want.js";
-
-const allSlots = ({ vm }: Pick<Subject, "vm">): Slot[] => vm.networks?.flatMap(slotsOf) ?? [];
 
 function checkPool({ vm }: Subject, slot: Slot, pools: Pools, findings: Findings): void {
   const { pool: name, prefixLength } = slot.declared;
@@ -51,7 +49,7 @@ export function checkAddresses(
     }
   };
 
-  for (const slot of allSlots(subject)) {
+  for (const slot of allSlots(vm)) {
     const { nic, index, declared, path } = slot;
     const present = have?.nics[index];
     const staysPut = present?.network === nic.network && (nic.vlan === undefined || nic.vlan === present.vlan);
@@ -79,7 +77,7 @@ export function checkAddresses(
 /** A pool whose subnet was changed would leave a VM with its old address and a gateway that it cannot reach. */
 export function checkSubnets(recipe: Recipe, findings: Findings): void {
   const { vm, have, previous, pools } = recipe;
-  for (const slot of allSlots(recipe)) {
+  for (const slot of allSlots(vm)) {
     const { pool, gateway, address: declared } = slot.declared;
     const prior = heldIn(previous?.nics, slot);
     const address = declared ?? (prior?.pool === pool ? prior?.address : undefined);
@@ -101,7 +99,7 @@ export function checkSubnets(recipe: Recipe, findings: Findings): void {
 export function checkAdoptedAddresses(recipe: Recipe, findings: Findings): void {
   const { vm, have } = recipe;
   const { nics } = wantVm(recipe).mark;
-  for (const slot of allSlots(recipe)) {
+  for (const slot of allSlots(vm)) {
     const { pool, address } = heldIn(nics, slot) ?? {};
     if (pool === undefined || address !== undefined || !have?.nics[slot.index]) continue;
     findings.refuse(vm, slot.path, `${vm.name} shows no address of this pool. Declare the address that it has.`);

@@ -7,8 +7,9 @@ import type { Subject } from "./match.js";
 
 function checkPin({ vm, platform }: Subject, findings: Findings): void {
   const { host } = vm.placement;
+  if (host === undefined || platform.hosts.length === 0) return;
   const known = [...platform.hosts.map(({ name }) => name), ...platform.silent.flatMap((it) => it.host ?? [])];
-  if (host === undefined || known.includes(host) || platform.hosts.length === 0) return;
+  if (known.includes(host)) return;
   findings.refuse(vm, "placement.host", `There is no host "${host}". ${suggest(host, known)}`);
 }
 

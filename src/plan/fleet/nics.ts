@@ -1,5 +1,5 @@
 import type { WantedNic } from "../../drivers/driver.js";
-import type { DesiredIpv6, DesiredNic } from "../../model/desired.js";
+import type { DesiredIpv6, DesiredNic, DesiredVm } from "../../model/desired.js";
 import type { MarkAddress, MarkNic, NicSetting } from "../../model/mark.js";
 import { sha256 } from "./digests.js";
 import type { Pools, Recipe } from "./want.js";
@@ -17,10 +17,17 @@ export interface Slot {
   path: string;
 }
 
-export function slotsOf(nic: DesiredNic, index: number): [Slot, Slot] | [Slot] {
+function slotsOf(nic: DesiredNic, index: number): [Slot, Slot] | [Slot] {
   const path = `networks[${index}]`;
   const first = { nic, index, isIpv6: false, declared: nic, path };
   return nic.ipv6 ? [first, { nic, index, isIpv6: true, declared: nic.ipv6, path: `${path}.ipv6` }] : [first];
+}
+
+/** Every address of the VM's declared interfaces. */
+export function allSlots({ networks = [] }: DesiredVm): Slot[] {
+  const slots: Slot[] = [];
+  for (const [index, nic] of networks.entries()) slots.push(...slotsOf(nic, index));
+  return slots;
 }
 
 export const heldIn = (nics: readonly MarkNic[] | undefined, { index, isIpv6 }: Slot): MarkAddress | undefined =>
@@ -121,12 +128,12 @@ export function completeNic(recipe: Recipe, nic: DesiredNic, index: number, valu
   const unset = withdrawnSettings(recipe, nic, index);
   const servers = [nic.pool, nic.ipv6?.pool].map((pool) => (pool === undefined ? undefined : pools.get(pool)?.dns));
   return {
+    unset,
     ...nic,
     ...completeAddress(nic, values.address, pools),
     ipv6: nic.ipv6 && completeAddress(nic.ipv6, values.ipv6?.address, pools),
     mac: values.mac,
     vlan: nic.vlan ?? (unset.includes("vlan") ? undefined : have?.nics[index]?.vlan),
-    unset,
     dns: nic.dns ?? (servers.some(Boolean) ? servers.flatMap((it) => it ?? []) : undefined),
   };
 }

@@ -10,7 +10,7 @@ import type { Guest } from "../state/world.js";
 import { type ConvergeTask, type Member, type MigrateTask, stepFor } from "../task.js";
 import type { Candidate, Destination } from "./assign.js";
 import type { Findings } from "./findings.js";
-import { heldIn, slotsOf } from "./nics.js";
+import { allSlots, heldIn } from "./nics.js";
 import { allSettings, changedSettings, describeAddress } from "./settings.js";
 import { checkSharing } from "./sharing.js";
 import { isAdoption, type Recipe, wantVm } from "./want.js";
@@ -23,7 +23,7 @@ const changed = (field: string, from: Json | undefined, to: Json | undefined): C
 
 /** The parts of a mark whose change the user must see, because they decide what is found, kept or deleted. */
 function markChanges({ vm }: Recipe, have: Mark, want: Mark): Change[] {
-  const repooled = (vm.networks?.flatMap(slotsOf) ?? []).flatMap((slot) => {
+  const repooled = allSlots(vm).flatMap((slot) => {
     const [from, to] = [heldIn(have.nics, slot), heldIn(want.nics, slot)];
     const follows = slot.declared.address === undefined && to?.address !== undefined && to.address === from?.address;
     return follows ? changed(`${slot.path}.pool`, from.pool, to.pool) : [];
@@ -114,9 +114,9 @@ export function finishMoveTask(member: Member, mayRun = true): MigrateTask | und
 
 /** Whether two marks say the same. The first release did not note which settings it applied, which is no reason to write. */
 function saysTheSame(have: Mark, want: Mark): boolean {
-  const lasting = ({ generation, store, pending, notes, ...rest }: Mark): object => rest;
+  const { generation, store, pending, notes } = have;
   const nics = want.nics.map((nic, index) => ({ ...nic, applied: have.nics[index]?.applied && nic.applied }));
-  return sameJson(lasting(have), lasting({ ...want, nics }));
+  return sameJson(have, Object.assign({}, want, { generation, store, pending, notes, nics }));
 }
 
 export function changeNeed(candidate: Candidate, have: Guest, recipe: Recipe, findings: Findings): Need {

@@ -86,7 +86,7 @@ export function wantVm(recipe: Recipe, allocated?: Allocated): Wanted {
     nics: values,
     disks: disksOf(recipe),
     digests: digestsOf(recipe, nics),
-    rules: { ...rulesOf(vm), ...recipe.groupRules },
+    rules: Object.assign(rulesOf(vm), recipe.groupRules),
     heldOn: vm.state === "stopped" ? (host ?? undefined) : undefined,
     notes: have?.mark?.notes,
   };

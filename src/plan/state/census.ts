@@ -1,3 +1,4 @@
+import type { Paced } from "../../base/pause.js";
 import type { Silence } from "../../drivers/observed.js";
 import { isPending } from "../../model/pending.js";
 import { isLeftBehind } from "./outage.js";
@@ -112,7 +113,12 @@ function addUnrecorded(census: Census, { state, records }: FleetBooks, world: Wo
   }
 }
 
-function surveyPlatform(census: Census, index: PlatformIndex, world: World, { state, records }: FleetBooks): void {
+function* surveyPlatform(
+  census: Census,
+  index: PlatformIndex,
+  world: World,
+  { state, records }: FleetBooks,
+): Paced<void> {
   const { platform, evidenceOf, staleFleets } = index;
   const ours = index.marked.get(census.fleet) ?? [];
   const recorded = [...records.values()].filter(({ driver }) => driver === platform.name);
@@ -131,7 +137,8 @@ function surveyPlatform(census: Census, index: PlatformIndex, world: World, { st
     if (evidence.marked.some((guest) => guest.mark.fleet !== census.fleet && !isCopy(guest))) continue;
     // Without a record, clones are strangers if their original was deleted on purpose or its key has a new VM.
     if (!record && evidence.marked.every((it) => isCopy(it) && (isTrusted || liveKeys.has(it.mark.key)))) continue;
-    census.byUid.set(uid, judge({ ...evidence, record, silent, traits: platform.traits, gone: world.gone }));
+    census.byUid.set(uid, judge({ record, silent, traits: platform.traits, gone: world.gone, ...evidence }));
+    yield;
   }
 
   if (isTrusted) census.trustedOn.push(platform.name);
@@ -152,7 +159,7 @@ function keysOf(presence: Presence, uid: string, indexes: readonly PlatformIndex
 const CAUTION = ["conflict", "unknown", "present", "retained", "absent"];
 
 function settleKey(census: Census, key: string, presences: Presence[]): void {
-  const present = presences.flatMap((presence) => (presence.status === "present" ? [presence.guest] : []));
+  const present = presences.filter((presence) => presence.status === "present").map(({ guest }) => guest);
   const [first, ...rest] = presences.sort((a, b) => CAUTION.indexOf(a.status) - CAUTION.indexOf(b.status));
   if (present.length > 1) {
     const reason = `Several VMs have this key: ${describeCopies(present)}. Choose with cluster.resolve().`;
@@ -173,7 +180,7 @@ const unreadable = (guest: Guest): Presence => ({
   copies: [guest],
 });
 
-function countFleet(fleet: string, world: World, indexes: readonly PlatformIndex[]): Census {
+function* countFleet(fleet: string, world: World, indexes: readonly PlatformIndex[]): Paced<Census> {
   const books = world.fleets.get(fleet) ?? NO_BOOKS;
   const census: Census = {
     fleet,
@@ -187,7 +194,7 @@ function countFleet(fleet: string, world: World, indexes: readonly PlatformIndex
   };
   const candidates = new Map<string, Presence[]>();
   for (const index of indexes) {
-    surveyPlatform(census, index, world, books);
+    yield* surveyPlatform(census, index, world, books);
     for (const guest of index.unreadable.get(fleet) ?? []) {
       appendTo(candidates, guest.unreadableMark?.key ?? guest.name, unreadable(guest));
     }
@@ -200,14 +207,19 @@ function countFleet(fleet: string, world: World, indexes: readonly PlatformIndex
   for (const [uid, presence] of census.byUid) {
     for (const key of keysOf(presence, uid, indexes)) appendTo(candidates, key, presence);
   }
-  for (const key of inKeyOrder([...candidates.keys()])) settleKey(census, key, candidates.get(key) ?? []);
+  for (const key of inKeyOrder([...candidates.keys()])) {
+    settleKey(census, key, candidates.get(key) ?? []);
+    yield;
+  }
   addUnrecorded(census, books, world);
   return census;
 }
 
-export function takeCensuses(fleets: Iterable<string>, world: World): Map<string, Census> {
+export function* takeCensuses(fleets: Iterable<string>, world: World): Paced<Map<string, Census>> {
   const indexes = [...world.platforms.values()].map((platform) => indexPlatform(platform, world));
-  return new Map(Array.from(fleets, (fleet) => [fleet, countFleet(fleet, world, indexes)]));
+  const censuses = new Map<string, Census>();
+  for (const fleet of fleets) censuses.set(fleet, yield* countFleet(fleet, world, indexes));
+  return censuses;
 }
 
 const padded = (key: string): string => key.replace(/\d+/g, (digits) => digits.padStart(16, "0"));

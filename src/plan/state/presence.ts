@@ -2,7 +2,7 @@ import type { DriverTraits } from "../../drivers/driver.js";
 import type { Silence } from "../../drivers/observed.js";
 import type { Mark } from "../../model/mark.js";
 import { isDeleting, isHeldOn, pendingMove } from "../../model/pending.js";
-import type { Guest, VmRecord } from "./world.js";
+import { appendTo, type Guest, type VmRecord } from "./world.js";
 
 export type MarkedGuest = Guest & { mark: Mark };
 
@@ -155,8 +155,8 @@ export function indexGuests(
   const remnants = new Map<string | undefined, Guest>();
   for (const guest of guests) {
     if (guest.phase === "remnant") remnants.set(guest.remnantOf, guest);
-    else byId.set(guest.id, [...(byId.get(guest.id) ?? []), guest]);
-    if (isMarked(guest)) byUid.set(guest.mark.uid, [...(byUid.get(guest.mark.uid) ?? []), guest]);
+    else appendTo(byId, guest.id, guest);
+    if (isMarked(guest)) appendTo(byUid, guest.mark.uid, guest);
   }
   return (uid, id) => ({
     marked: byUid.get(uid) ?? [],

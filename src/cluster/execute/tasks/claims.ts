@@ -1,5 +1,5 @@
 import { DroverError } from "../../../base/errors.js";
-import { heldIn, markNicsOf, slotsOf } from "../../../plan/fleet/nics.js";
+import { allSlots, heldIn, markNicsOf } from "../../../plan/fleet/nics.js";
 import { addressesIn } from "../../../plan/state/world.js";
 import type { ConvergeTask } from "../../../plan/task.js";
 import type { Executing } from "../writes.js";
@@ -12,7 +12,7 @@ export async function claimAddresses(
   const { runtime, signal, assertActive } = session;
   const allocated = new Map<string, string>();
   const wanted = markNicsOf(recipe);
-  for (const slot of recipe.vm.networks?.flatMap(slotsOf) ?? []) {
+  for (const slot of allSlots(recipe.vm)) {
     const { pool, claim, address } = heldIn(wanted, slot) ?? {};
     if (pool === undefined || claim === undefined || address !== undefined) continue;
     const allocate = (): Promise<string> => {

@@ -1,0 +1,78 @@
+// The reads that an S3 server gets for an empty plan and an empty apply, beside those of the first release.
+import { once } from "node:events";
+import { createServer, request } from "node:http";
+import type { AddressInfo } from "node:net";
+import { join } from "node:path";
+import { pathToFileURL } from "node:url";
+import type { Fleet } from "../src/index.js";
+import { startMinio } from "../test/lab/stores/minio.js";
+import { type Figure, report } from "./report.js";
+import { buildBoth } from "./scale/builds.js";
+
+const { ours, release } = buildBoth();
+const { stop, ...minio } = await startMinio();
+
+let reads = 0;
+const counter = createServer((incoming, outgoing) => {
+  const { method, headers, url } = incoming;
+  if (method === "GET" || method === "HEAD") reads++;
+  const passOn = request(`${minio.endpoint}${url}`, { method, headers }, (answer) =>
+    answer.pipe(outgoing.writeHead(answer.statusCode ?? 502, answer.headers)),
+  );
+  incoming.pipe(passOn);
+}).listen(0, "127.0.0.1");
+await once(counter, "listening");
+const endpoint = `http://127.0.0.1:${(counter.address() as AddressInfo).port}`;
+
+const vm = { image: "debian", networks: [{ network: "br0", pool: "lan" }] };
+const fleetOf = (name: string, count: number): Fleet => ({ name, groups: [{ name, count, vm }] });
+const [one, big] = [fleetOf("one", 1), fleetOf("big", 1000)];
+
+/** The reads of a plan and of an apply: for one VM alone, for 1,000, and for the one beside those. */
+async function measure(dist: string, prefix: string): Promise<Record<"alone" | "many" | "beside", number[]>> {
+  const entry = (name: string) => import(pathToFileURL(join(dist, `${name}.js`)).href);
+  const [{ createCluster }, { memoryDriver }, { s3Store }] = await Promise.all(["index", "testing", "s3"].map(entry));
+  const drivers = [memoryDriver({ hosts: [{ name: "a", cpus: 4096, memory: "8TiB" }] })];
+  // Each call has a store of its own, as a new process would.
+  async function run(call: "plan" | "apply", fleet: Fleet): Promise<number> {
+    const store = s3Store({ ...minio, endpoint, prefix });
+    await using cluster = createCluster({ drivers, store, pools: { lan: { cidr: "198.18.0.0/16" } } });
+    return (await cluster[call](fleet)).steps.length;
+  }
+  async function readsOf(fleet: Fleet): Promise<number[]> {
+    const counts: number[] = [];
+    for (const call of ["plan", "apply"] as const) {
+      reads = 0;
+      if ((await run(call, fleet)) > 0) throw new Error("The fleet was not reached.");
+      counts.push(reads);
+    }
+    return counts;
+  }
+  await run("apply", one);
+  const alone = await readsOf(one);
+  await run("apply", big);
+  return { alone, many: await readsOf(big), beside: await readsOf(one) };
+}
+
+try {
+  const [now, then] = [await measure(ours, "ours"), await measure(release, "release")];
+  report(
+    ["plan", "apply"].flatMap((call, at): Figure[] => [
+      {
+        figure: `reads of an empty ${call}, 1,000 VMs`,
+        measured: `${now.many[at]} (the release: ${then.many[at]})`,
+        target: "at most 50",
+        met: Number(now.many[at]) <= 50,
+      },
+      {
+        figure: `reads of an empty ${call}, 1 VM alone and beside 1,000`,
+        measured: `${now.alone[at]} and ${now.beside[at]} (the release: ${then.alone[at]} and ${then.beside[at]})`,
+        target: "no growth",
+        met: Number(now.beside[at]) <= Number(now.alone[at]),
+      },
+    ]),
+  );
+} finally {
+  counter.close().closeAllConnections();
+  await stop();
+}
