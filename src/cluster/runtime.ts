@@ -8,7 +8,7 @@ import { describeSubnet, readPools } from "../identity/pools/definitions.js";
 import { openRegistry } from "../identity/registry.js";
 import type { Registry } from "../identity/registry-types.js";
 import type { Store } from "../identity/store.js";
-import type { Pools } from "../plan/fleet/want.js";
+import type { Pools } from "../plan/fleet/recipe.js";
 import { type Books, openBooks } from "./books.js";
 import { Events } from "./events.js";
 import { Permits } from "./execute/permits.js";

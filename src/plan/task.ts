@@ -3,7 +3,7 @@ import { impactOf } from "../model/change.js";
 import { describeLoss } from "../model/loss.js";
 import type { Mark } from "../model/mark.js";
 import { pendingMove } from "../model/pending.js";
-import type { Recipe } from "./fleet/want.js";
+import type { Recipe } from "./fleet/recipe.js";
 import type { Step } from "./plan.js";
 import type { SnapshotStep } from "./snapshots/types.js";
 import type { MarkedGuest } from "./state/presence.js";

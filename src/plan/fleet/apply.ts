@@ -20,9 +20,10 @@ import { hintAtMistakes } from "./hints.js";
 import type { Matching } from "./match.js";
 import { orderWork } from "./order.js";
 import { budgetFor, type GroupTasks, paceGroups, sizeOf } from "./pace.js";
+import type { Pools, Recipe } from "./recipe.js";
 import type { Removals } from "./removals.js";
 import { changeNeed, createTask, finishMoveTask, moveTask, type Need } from "./tasks.js";
-import { openClaims, type Pools, type Recipe } from "./want.js";
+import { openClaims } from "./want.js";
 
 export interface ApplyInput {
   fleet: DesiredFleet;

@@ -3,7 +3,8 @@ import type { Holder, Holdings } from "../state/holdings.js";
 import type { Findings } from "./findings.js";
 import type { Subject } from "./match.js";
 import { allSlots, heldIn, type Slot } from "./nics.js";
-import { type Pools, type Recipe, wantVm } from "./want.js";
+import type { Pools, Recipe } from "./recipe.js";
+import { wantVm } from "./want.js";
 
 function checkPool({ vm }: Subject, slot: Slot, pools: Pools, findings: Findings): void {
   const { pool: name, prefixLength } = slot.declared;

@@ -3,7 +3,7 @@ import { canonicalJson } from "../../base/json.js";
 import type { WantedNic } from "../../drivers/driver.js";
 import type { DesiredCloudInit } from "../../model/desired.js";
 import type { Mark } from "../../model/mark.js";
-import type { Recipe } from "./want.js";
+import type { Recipe } from "./recipe.js";
 
 // The one-shot form, from Node 20.12, leaves no native object behind for the collector.
 export const sha256 = (text: string): string =>

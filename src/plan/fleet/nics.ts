@@ -2,7 +2,7 @@ import type { WantedNic } from "../../drivers/driver.js";
 import type { DesiredIpv6, DesiredNic, DesiredVm } from "../../model/desired.js";
 import type { MarkAddress, MarkNic, NicSetting } from "../../model/mark.js";
 import { sha256 } from "./digests.js";
-import type { Pools, Recipe } from "./want.js";
+import type { Pools, Recipe } from "./recipe.js";
 
 /** The addresses that pools have handed out for one VM, by claim. */
 export type Allocated = ReadonlyMap<string, string>;

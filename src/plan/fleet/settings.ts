@@ -2,7 +2,7 @@ import { canonicalJson, type Json } from "../../base/json.js";
 import type { Change } from "../../model/change.js";
 import type { DesiredNic } from "../../model/desired.js";
 import { plainKeys, sha256 } from "./digests.js";
-import type { Recipe } from "./want.js";
+import type { Recipe } from "./recipe.js";
 
 type Settings = Record<string, Json>;
 

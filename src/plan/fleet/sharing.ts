@@ -1,6 +1,6 @@
 import { describeStacks, judgeSharing, rivalsOf } from "../../model/owners.js";
 import type { Findings } from "./findings.js";
-import type { Recipe } from "./want.js";
+import type { Recipe } from "./recipe.js";
 
 /** Says that another stack owns the VM too, and refuses what that stack must be spared. */
 export function checkSharing({ vm, have, owner }: Recipe, losesData: boolean, findings: Findings): void {

@@ -11,9 +11,10 @@ import { type ConvergeTask, type Member, type MigrateTask, stepFor } from "../ta
 import type { Candidate, Destination } from "./assign.js";
 import type { Findings } from "./findings.js";
 import { allSlots, heldIn } from "./nics.js";
+import type { Recipe } from "./recipe.js";
 import { allSettings, changedSettings, describeAddress } from "./settings.js";
 import { checkSharing } from "./sharing.js";
-import { isAdoption, type Recipe, wantVm } from "./want.js";
+import { isAdoption, wantVm } from "./want.js";
 
 /** What a VM that exists needs: a task, only a fresher mark, or nothing. */
 export type Need = { task: ConvergeTask } | { refresh: Refresh } | undefined;

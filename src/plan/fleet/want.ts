@@ -1,34 +1,12 @@
-import type { Resolution, Wanted } from "../../drivers/driver.js";
-import type { Found } from "../../drivers/observed.js";
-import type { PoolDescription } from "../../identity/pools/types.js";
+import type { Wanted } from "../../drivers/driver.js";
 import type { DesiredVm } from "../../model/desired.js";
 import type { Mark, MarkNic, MarkRules } from "../../model/mark.js";
 import { withUnknownFields } from "../../model/mark-format.js";
-import { type Claimant, claim, isOwnedBy, type Ownership } from "../../model/owners.js";
-import type { Holdings } from "../state/holdings.js";
+import { claim, isOwnedBy, type Ownership } from "../../model/owners.js";
 import { addressesIn, type Claim } from "../state/world.js";
 import { digestsOf } from "./digests.js";
 import { type Allocated, completeNic, markNicsOf } from "./nics.js";
-
-export type Pools = ReadonlyMap<string, PoolDescription & { isInSubnet?(address: string): boolean }>;
-
-/** All that decides what a VM should be, apart from the values that are allocated when the step runs. */
-export interface Recipe {
-  vm: DesiredVm;
-  resolution: Resolution;
-  driverType: string;
-  uid: string;
-  /** Its last mark, from the VM or else from the store. */
-  previous: Mark | undefined;
-  have: Found | undefined;
-  id: string | undefined;
-  host: string | null;
-  owner: Claimant | undefined;
-  storeId: string;
-  groupRules: Pick<MarkRules, "floor" | "probed">;
-  pools: Pools;
-  holdings: Holdings;
-}
+import type { Recipe } from "./recipe.js";
 
 export const isAdoption = ({ have }: Pick<Recipe, "have">): boolean => have !== undefined && !have.mark;
 

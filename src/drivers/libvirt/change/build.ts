@@ -10,7 +10,7 @@ import { bareMachine, defaultMachine, setCpus, setMemory } from "../domain/machi
 import { type Notes, setRecord } from "../domain/record.js";
 import { assertShared } from "../failover/eligibility.js";
 import { domainTypesOf } from "../plan/abilities.js";
-import type { Want } from "../plan/diff.js";
+import type { Want } from "../plan/resolve.js";
 import { DEFINE_VALIDATE } from "../rpc/constants.js";
 import { CALL } from "../rpc/procedures.js";
 import { hostnameFor } from "../seed/files.js";

@@ -3,7 +3,7 @@ import type { DesiredDisk } from "../../../model/desired.js";
 import type { Session } from "../connect/session.js";
 import { nvramFor } from "../domain/firmware.js";
 import { hostAbilitiesOf } from "../plan/abilities.js";
-import type { Want } from "../plan/diff.js";
+import type { Want } from "../plan/resolve.js";
 import { type SeedContent, type SeedFiles, seedFiles } from "../seed/files.js";
 import { writeSeed } from "../seed/iso.js";
 import { wrapIso } from "../seed/qcow2.js";

@@ -4,7 +4,7 @@ import { diskElement, freeTarget, targetsOf } from "../domain/devices.js";
 import { isActive } from "../domain/domain.js";
 import type { DiskLayout } from "../domain/layout.js";
 import { managedDisks, measure } from "../observe/found.js";
-import type { Want } from "../plan/diff.js";
+import type { Want } from "../plan/resolve.js";
 import { RESIZE_IN_BYTES } from "../rpc/constants.js";
 import { CALL } from "../rpc/procedures.js";
 import { volumesOf } from "../storage/holdings.js";

@@ -13,7 +13,7 @@ import {
 } from "../domain/devices.js";
 import { type DiskLayout, readDisks } from "../domain/layout.js";
 import type { Notes } from "../domain/record.js";
-import type { Want } from "../plan/diff.js";
+import type { Want } from "../plan/resolve.js";
 import { keepsNetwork, needsSeed, readEarlierSeed } from "../seed/earlier.js";
 import { hostnameFor, metaDataOf } from "../seed/files.js";
 import { volumesOf } from "../storage/holdings.js";

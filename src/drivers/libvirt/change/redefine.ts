@@ -5,7 +5,7 @@ import { DEFAULTS_EDITION } from "../domain/defaults.js";
 import { isActive } from "../domain/domain.js";
 import { packPrevious } from "../domain/previous.js";
 import type { Notes } from "../domain/record.js";
-import type { Want } from "../plan/diff.js";
+import type { Want } from "../plan/resolve.js";
 import { DEFINE_VALIDATE, UNDEFINE } from "../rpc/constants.js";
 import { FAULT, isFault, unlessFault } from "../rpc/errors.js";
 import { CALL } from "../rpc/procedures.js";

@@ -6,7 +6,7 @@ import { setFirmware } from "../domain/firmware.js";
 import { addHatch, removeHatch } from "../domain/hatch.js";
 import { setCpuModel, setCpus, setMemory } from "../domain/machine.js";
 import { networkOf, noNetwork } from "../plan/abilities.js";
-import type { Want } from "../plan/diff.js";
+import type { Want } from "../plan/resolve.js";
 import type { XmlElement } from "../xml.js";
 
 /** What a definition was before it is shaped. */

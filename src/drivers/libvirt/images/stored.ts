@@ -1,6 +1,12 @@
 import type { Pool, Volume } from "../storage/pools.js";
-import type { BaseImage } from "../storage/root-disk.js";
 import { describe, findSize } from "../storage/volumes.js";
+
+/** An image that is on a host. */
+export interface BaseImage {
+  volume: Volume;
+  format: string;
+  bytes: number;
+}
 
 const STORED = /^drover-image-(sha256|sha512)-([0-9a-f]+)\.(?:qcow2|img)$/;
 const EXTENSIONS = { qcow2: "qcow2", raw: "img" } as const;

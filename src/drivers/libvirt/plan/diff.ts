@@ -1,11 +1,9 @@
 import { describeLoss, type Loss } from "../../../model/loss.js";
 import { compareVm, type Difference, type DifferenceKind, diffVm, type Judgement } from "../../diff.js";
-import type { Diff, Refusal, Wanted } from "../../driver.js";
+import type { Diff, Refusal } from "../../driver.js";
 import type { DiskDetail, LibvirtFound } from "../observe/found.js";
-import type { Resolved } from "./resolve.js";
+import type { Want } from "./resolve.js";
 import { warningsFor } from "./warnings.js";
-
-export type Want = Wanted<Resolved>;
 
 const GROWTH: readonly DifferenceKind[] = ["rootDisk", "disk-grown"];
 const UNNOTICED: readonly DifferenceKind[] = ["name", "tags", "description", "autostart", "state", "unfinished"];

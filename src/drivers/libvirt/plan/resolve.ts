@@ -1,7 +1,7 @@
 import { isDroverError, type Problem } from "../../../base/errors.js";
 import { check } from "../../../base/schema.js";
 import type { DesiredVm } from "../../../model/desired.js";
-import type { Refusal, Resolution, ResolveRequest } from "../../driver.js";
+import type { Refusal, Resolution, ResolveRequest, Wanted } from "../../driver.js";
 import { userDataWarnings } from "../../shared/cloud-config-warnings.js";
 import type { Session } from "../connect/session.js";
 import type { Site } from "../connect/site.js";
@@ -37,6 +37,8 @@ export interface Resolved {
   /** What a failover would start from is not what the VM is, or where. */
   isStandbyStale: boolean;
 }
+
+export type Want = Wanted<Resolved>;
 
 const DEFAULT_CPUS = 1;
 const DEFAULT_MEMORY_MIB = 1024;

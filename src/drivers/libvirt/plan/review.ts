@@ -6,8 +6,8 @@ import { readSnapshots } from "../domain/snapshots.js";
 import type { Detail } from "../observe/found.js";
 import { keepsNetwork, needsSeed, readEarlierSeed } from "../seed/earlier.js";
 import { blockedGrowth } from "../snapshots/growth.js";
-import { differencesOf, needsRestart, type Want } from "./diff.js";
-import type { Resolved } from "./resolve.js";
+import { differencesOf, needsRestart } from "./diff.js";
+import type { Resolved, Want } from "./resolve.js";
 
 const ADDRESS_WITH_PREFIX = /[\da-f]*[.:][\da-f.:]+(?=\/[1-9])/gi;
 

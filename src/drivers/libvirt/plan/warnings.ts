@@ -1,7 +1,7 @@
 import type { Difference, DifferenceKind } from "../../diff.js";
 import { removedKeyWarnings } from "../../shared/cloud-config-warnings.js";
 import type { LibvirtFound } from "../observe/found.js";
-import type { Want } from "./diff.js";
+import type { Want } from "./resolve.js";
 
 type Warning = string | false | undefined;
 

@@ -1,6 +1,6 @@
 import type { Difference, DifferenceKind } from "../../diff.js";
 import type { Domain } from "../domain/domain.js";
-import type { Want } from "../plan/diff.js";
+import type { Want } from "../plan/resolve.js";
 import { chainOf } from "../storage/chain.js";
 import { readName } from "../storage/names.js";
 import { MIB, poolsOf, volumeAt } from "../storage/pools.js";

@@ -1,16 +1,9 @@
 import { DroverError } from "../../../base/errors.js";
 import type { Session } from "../connect/session.js";
-import { findStored } from "../images/stored.js";
+import { type BaseImage, findStored } from "../images/stored.js";
 import { ensureUploaded, type LocalImage } from "./local-image.js";
 import { MIB, pathOf, poolsOf, type Volume } from "./pools.js";
 import { describe, findSize, growVolume, recreateVolume } from "./volumes.js";
-
-/** An image that is on a host. */
-export interface BaseImage {
-  volume: Volume;
-  format: string;
-  bytes: number;
-}
 
 /** Looks for an image in the VM's own pool, then in the driver's. */
 export async function findImage(session: Session, name: string, storage: string): Promise<BaseImage | undefined> {
