@@ -63,7 +63,13 @@ export function findForbiddenLosses(tasks: readonly Task[], declared: DesiredFle
 /**
  * Throws the `data-loss` error that applying a plan or a dry run with `allowed` would end in.
  *
- * @example assertLossAllowed(await cluster.plan(fleet), [{ group: "web", rootDisk: true }]);
+ * @example
+ * ```ts
+ * import { assertLossAllowed, type Plan } from "drover";
+ * declare const plan: Plan;
+ *
+ * assertLossAllowed(plan, [{ group: "web", rootDisk: true }]);
+ * ```
  */
 export function assertLossAllowed(
   { steps }: { steps: readonly (Step & Partial<SnapshotStep>)[] },

@@ -16,7 +16,13 @@ const GAP = "  ";
  * Rows as text for people, under the names of their fields. A column that is empty throughout is left out. Where the
  * table is too wide, each row becomes a paragraph, so nothing is cut.
  *
- * @example formatTable((await cluster.guests()).map(({ name, host, fleet }) => ({ name, host, fleet })));
+ * @example
+ * ```ts
+ * import { type Cluster, formatTable } from "drover";
+ * declare const cluster: Cluster;
+ *
+ * console.log(formatTable((await cluster.guests()).map(({ name, host, fleet }) => ({ name, host, fleet }))));
+ * ```
  */
 export function formatTable(rows: readonly Readonly<Record<string, Cell>>[], options: TableOptions = {}): string {
   const { paint, width } = styleOf(options);
