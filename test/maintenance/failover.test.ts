@@ -129,7 +129,7 @@ describe("failover starts nothing", () => {
     const { cluster, lab, seen, running } = await onA(undefined, { hosts: "abcde" });
     lab.move("db", "b");
     for (const host of "ab") lab.setReachable(host, false);
-    expect((await failure(cluster.failover("a"))).message).toContain("may be running on b");
+    expect((await failure(cluster.failover("a"))).message).toContain("on another silent host: b");
     await cluster.failover("b");
     expect([running().length, seen.doubled]).toEqual([1, false]);
   });
