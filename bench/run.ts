@@ -12,6 +12,7 @@ const TOPICS = [
   "resilience",
   "packing",
   "allocation",
+  "images",
   "tunnel",
   "libvirt",
   "libvirt-failover",
