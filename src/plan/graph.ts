@@ -19,6 +19,8 @@ export interface GroupRollout {
   readonly tasks: readonly Task[];
   /** The members that count towards the floor. It may list those of `tasks` too. */
   readonly peers: readonly Member[];
+  /** The peers whose own change has to wait for this rollout. One that is unfinished is put back in service to count. */
+  readonly awaiting?: ReadonlySet<Member>;
 }
 
 /** A part of an operation. It starts once all that it needs has succeeded, and never if one of those has not. */

@@ -9,8 +9,12 @@ import type { Member, Run } from "./run.js";
  */
 export async function rejoinUnfinished<T>(run: Run<T>, gate: Gate<T>, signal: AbortSignal): Promise<boolean> {
   const { floor, policy, isUnfinished, usesHooks, staysDown } = run.job;
-  const unfinished = run.changing.filter(({ item }) => isUnfinished?.(item) && usesHooks?.(item) !== false);
-  const isNeeded = floor > 0 && unfinished.length > 1 && unfinished.some(({ disruptive }) => disruptive);
+  const isInDoubt = ({ item }: Member<T>): boolean => isUnfinished?.(item) === true && usesHooks?.(item) !== false;
+  const unfinished = run.everyone.filter(isInDoubt);
+  // A changing member goes first, and so is back before any other relies on it. A bystander has no turn.
+  const hasBystander = unfinished.length > run.changing.filter(isInDoubt).length;
+  const goesDown = (hasBystander ? run.changing : unfinished).some(({ disruptive }) => disruptive);
+  const isNeeded = floor > 0 && goesDown && (hasBystander || unfinished.length > 1);
   if (!isNeeded || !policy.after) return false;
 
   async function rejoin(member: Member<T>): Promise<void> {

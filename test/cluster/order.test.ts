@@ -102,6 +102,66 @@ describe("a move that restarts a member", () => {
     expect(seen.min).toBe(2);
   });
 
+  describe("because it has outgrown a host that it shares", () => {
+    /** Both members are on `a`, beside a stranger. Neither can grow there until the other has left. */
+    async function crowded(rollout: GroupSpec["rollout"] = {}) {
+      const world = setUp();
+      const sized = (memory: string, vm = {}) =>
+        webFleet({ count: 2, vm: { memory, ...vm }, rollout: { minAvailable: 1, floorTimeout: "30s", ...rollout } });
+      world.lab.add({ name: "stranger", host: "a", memory: "20GiB" });
+      await world.cluster.apply(sized("20GiB", { placement: { host: "a" } })).catch(() => {});
+      for (const name of ["web-1", "web-2"]) world.lab.setMobility(name, "cold");
+      return { ...world, larger: sized("30GiB") };
+    }
+
+    it("puts an unfinished member back in service, although its own change needs the room", async () => {
+      const serving = new Set<string>();
+      let isBalancerUp = false;
+      let fewest = 2;
+      const { cluster, larger } = await crowded({
+        before({ key }) {
+          if (serving.delete(key)) fewest = Math.min(fewest, serving.size);
+        },
+        after: ({ key }) => (isBalancerUp ? serving.add(key) : Promise.reject(new Error("The balancer is down."))),
+      });
+      isBalancerUp = true;
+      expect(actions(await cluster.apply(larger))).toEqual(["migrate web-1", "update web-1", "update web-2"]);
+      expect([fewest, serving.size]).toEqual([1, 2]);
+    });
+
+    it("gives way to the move of a member that is stopped anyway", async () => {
+      const { cluster, lab, larger } = await crowded();
+      lab.setState("web-2", "stopped");
+      expect(actions(await cluster.apply(larger))).toEqual(["migrate web-2", "update web-1", "update web-2"]);
+    });
+  });
+
+  it("waits for a stopped member that grows where nothing leaves, or that has moved already", async () => {
+    for (const host of ["c", "b"]) {
+      const { cluster, lab } = setUp();
+      const pinned = (first: string, second: string, memory: string) =>
+        webFleet({
+          rollout: { minAvailable: 1, floorTimeout: "30s" },
+          members: [first, second].map((it, at) => ({ name: `web-${at + 1}`, ...on(it), memory })),
+        });
+      await cluster.apply(pinned("a", "c", "1GiB"));
+      lab.setMobility("web-1", "cold");
+      lab.setState("web-2", "stopped");
+      const steps = actions(await cluster.apply(pinned("b", host, "2GiB")));
+      expect(steps.slice(-3)).toEqual(["update web-2", "migrate web-1", "update web-1"]);
+    }
+  });
+
+  it("is refused, with the way out, while the member's last change awaits its gate", async () => {
+    const { cluster } = setUp({ healthy: ({ image }) => image !== "broken" });
+    const rollout = { health: { tcp: { port: 80 } }, healthTimeout: "10s" };
+    const pinned = (host: string, image: string) => webFleet({ count: 1, vm: { ...on(host), image }, rollout });
+    await cluster.apply(pinned("a", "debian"));
+    await failure(cluster.apply(pinned("a", "broken"), { allowDataLoss: true }));
+    expect((await failure(cluster.plan(pinned("b", "debian")))).message).toMatch(/an apply that leaves it where it is/);
+    for (const host of ["a", "b"]) await cluster.apply(pinned(host, "debian"), { allowDataLoss: true });
+  });
+
   it("keeps the order of groups", async () => {
     const { cluster, lab } = setUp();
     await cluster.apply(fleet(3, "a"));

@@ -28,6 +28,8 @@ interface Item {
   member: Member;
   task?: Task;
   handler?: Handler;
+  /** It has no task here, and is one of the rollout's `awaiting`. */
+  isAwaiting?: boolean | undefined;
   /** What the `after` hook is shown of a VM that no longer exists. */
   lastView?: Vm;
 }
@@ -71,13 +73,13 @@ async function observeItems(session: Session, items: Item[]): Promise<(boolean |
     Promise.all(adoptees.map(async (member) => [member, await isAdopteeRunning(session, member)] as const)),
   ]);
   const byId = new Map(adopteesRunning);
-  return items.map(({ member, task }) => {
+  return items.map(({ member, task, isAwaiting }) => {
     if (byId.has(member)) return byId.get(member);
     const presence = presences.get(member);
     if (presence?.status === "unknown" || presence?.status === "conflict") return undefined;
     if (presence?.status !== "present") return false;
     const { state, phase, mark } = presence.guest;
-    if (!task && owesHooks(mark) && state === "running") return undefined;
+    if (!task && !isAwaiting && owesHooks(mark) && state === "running") return undefined;
     return state === "running" ? true : phase === "busy" ? undefined : false;
   });
 }
@@ -90,7 +92,7 @@ export async function runGroupRollout(
 ): Promise<Stop | undefined> {
   const { session } = executing;
   const { clock, events } = session.runtime;
-  const { fleet, group, policy, floor, batches, tasks, peers } = rollout;
+  const { fleet, group, policy, floor, batches, tasks, peers, awaiting } = rollout;
   const maxFailures = Math.max(0, (policy.maxFailures ?? 0) - progress.failuresIn(rollout));
   const changing = new Set(tasks.map(({ member }) => member));
   const items = tasks.map(
@@ -103,7 +105,11 @@ export async function runGroupRollout(
   const job: RolloutJob<Item> = {
     items,
     bystanders:
-      floor > 0 ? peers.filter((member) => !changing.has(member)).map((member) => ({ name: member.key, member })) : [],
+      floor > 0
+        ? peers
+            .filter((member) => !changing.has(member))
+            .map((member) => ({ name: member.key, member, isAwaiting: awaiting?.has(member) }))
+        : [],
     floor,
     batches,
     policy: { ...policyForItems(policy), maxFailures },
@@ -118,7 +124,7 @@ export async function runGroupRollout(
     staysDown: ({ task }) =>
       task !== undefined &&
       (staysDown(task) || (task.kind === "migrate" && !task.disruptive && !task.hooks && task.to === undefined)),
-    usesHooks: ({ task }) => task?.hooks ?? false,
+    usesHooks: ({ task, isAwaiting }) => task?.hooks ?? isAwaiting ?? false,
     async prepare(item) {
       if (item.task?.kind === "remove") item.lastView = viewOf(item);
       await item.handler?.prepare();

@@ -100,7 +100,7 @@ class ApplyPlanner {
     );
     const floors = [...this.rules].map(([{ name }, { floor = 0 }]) => [`${fleet.name}/${name ?? ""}`, floor] as const);
     const toPlace = restart ? spares.used : [...regular, ...spares.used];
-    const { destinations, dropped, after } = assignHosts(toPlace, {
+    const { destinations, dropped, cramped, after } = assignHosts(toPlace, {
       world,
       options: { ...placement, floors: Object.fromEntries(floors) },
       reviewedHosts,
@@ -108,6 +108,7 @@ class ApplyPlanner {
     });
     for (const candidate of [...regular, ...spares.used]) {
       if (!dropped.has(candidate)) this.file(candidate, needs.get(candidate), destinations.get(candidate));
+      if (candidate.have && !cramped.has(candidate)) this.tasksOf(candidate.group).fitNow.add(candidate.member);
       yield;
     }
     for (const { vm, member, group } of matching.subjects) {

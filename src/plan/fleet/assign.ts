@@ -39,6 +39,8 @@ export interface Assignments {
   destinations: Map<Candidate, Destination>;
   /** Blocked or refused. */
   dropped: Set<Candidate>;
+  /** They grow on a host that another VM must first restart to leave. */
+  cramped: Set<Candidate>;
   /** Where round-robin stopped. */
   after: string | undefined;
 }
@@ -55,6 +57,21 @@ const grows = ({ have, resolution }: Candidate): boolean =>
 /** Whether planning needs to know how the VM can move. */
 export const mayMove = (candidate: Candidate): boolean =>
   isMispinned(candidate) || (candidate.platform.traits.placement === "drover" && grows(candidate));
+
+const wouldRestartToMove = ({ have, mobility }: Candidate): boolean =>
+  mobility?.how === "cold" && have?.state !== "stopped";
+
+/**
+ * The order in which VMs ask for room. A move that restarts one may need a stopped one for its floor. That asks first,
+ * so that it either grows at once or is the one to move, and never waits for the other's room.
+ */
+function inTurn(growing: [Candidate, PlacementVm][]): [Candidate, PlacementVm][] {
+  const groups = new Set(growing.flatMap(([it]) => (wouldRestartToMove(it) ? it.group : [])));
+  const isNeeded = ({ have, vm, group, mobility }: Candidate): boolean =>
+    have?.state === "stopped" && vm.state === "running" && groups.has(group) && mobility?.how !== "never";
+  const turnOf = (candidate: Candidate): number => (isMispinned(candidate) ? 0 : isNeeded(candidate) ? 1 : 2);
+  return growing.toSorted(([a], [b]) => turnOf(a) - turnOf(b));
+}
 
 function listReasons({ reasons }: Unplaced): string {
   const lines = Object.entries(reasons).map(([host, reason]) => `\n    ${host}: ${reason}`);
@@ -110,6 +127,7 @@ class Assigner {
     // A mover that is blocked stays where it is, and the others were counting on its room.
     if (this.platform.silent.length > 0 && [...this.unmoved.keys()].some((mover) => dropped.has(mover))) {
       for (const mover of this.unmoved.keys()) destinations.delete(mover);
+      for (const candidate of candidates) this.result.cramped.delete(candidate);
       this.unmoved.clear();
       this.assign(candidates.filter((candidate) => !dropped.has(candidate)));
       return;
@@ -166,7 +184,9 @@ class Assigner {
     const { vm, mobility = { how: "never", reason: "its driver cannot migrate" } } = candidate;
     if (mobility.how !== "never") return true;
     const isPin = isMispinned(candidate);
-    const message = `${vm.name}: ${need}, and it cannot move: ${mobility.reason}.`;
+    const remedy =
+      candidate.have?.phase === "unconfirmed" ? " Finish that first, in an apply that leaves it where it is." : "";
+    const message = `${vm.name}: ${need}, and it cannot move: ${mobility.reason}.${remedy}`;
     this.given.findings.refuse(vm, isPin ? "placement.host" : "", message, isPin ? "unsupported" : "no-capacity");
     this.result.dropped.add(candidate);
     return false;
@@ -180,7 +200,8 @@ class Assigner {
     const needs = new Map<Candidate, string>();
     // Moves run first and one by one, so a mover's old room is free for growth but not for another mover.
     const standIns: PlacementVm[] = [];
-    for (const [candidate, entry] of growing.sort(([a], [b]) => Number(isMispinned(b)) - Number(isMispinned(a)))) {
+    const leftLate = new Set<string>();
+    for (const [candidate, entry] of inTurn(growing)) {
       const { host, name } = entry;
       if (!host) continue;
       const size = largerOf(entry, resourcesOf(candidate.resolution));
@@ -191,10 +212,12 @@ class Assigner {
       if (!need) {
         ledger.record(name, host, size);
         Object.assign(entry, size);
+        if (leftLate.has(host)) this.result.cramped.add(candidate);
       } else if (this.canMove(candidate, need)) {
         const { cpus, memoryMiB, diskGiB } = entry;
         const standIn = { name: snapshot.nameFor(`${name} before its move`), host, cpus, memoryMiB, diskGiB };
         standIns.push(standIn);
+        if (wouldRestartToMove(candidate)) leftLate.add(host);
         this.unmoved.set(candidate, {
           ...standIn,
           group: entry.group,
@@ -316,7 +339,12 @@ class Assigner {
 }
 
 export function assignHosts(candidates: readonly Candidate[], given: Assigning): Assignments {
-  const result: Assignments = { destinations: new Map(), dropped: new Set(), after: given.options.after };
+  const result: Assignments = {
+    destinations: new Map(),
+    dropped: new Set(),
+    cramped: new Set(),
+    after: given.options.after,
+  };
   for (const platform of given.world.platforms.values()) {
     new Assigner(platform, given, result).assign(candidates.filter((candidate) => candidate.platform === platform));
   }

@@ -11,7 +11,7 @@ import type { Findings } from "./findings.js";
 export interface GroupTasks {
   group: DesiredGroup;
   peers: Member[];
-  /** The new members that have room even before anything has moved. */
+  /** The members that have room, to be created or to grow, before any has restarted to move. */
   fitNow: Set<Member>;
   moves: Task[];
   quiet: Task[];
@@ -75,6 +75,8 @@ type Budgeted = GroupTasks & { budget: Budget };
 
 const relocates = (task: Task): boolean => task.kind === "migrate" && task.to !== undefined;
 
+const restartsToMove = (task: Task): boolean => relocates(task) && task.step.downtime === "restart";
+
 function takesRoom(task: Task): boolean {
   if (task.kind !== "converge") return false;
   const { have, resolution } = task.recipe;
@@ -82,11 +84,11 @@ function takesRoom(task: Task): boolean {
 }
 
 function takesRoomFrom({ quiet, creates, changes }: GroupTasks, { moves }: GroupTasks): boolean {
-  const left = new Set(moves.filter(relocates).map(({ member }) => member.guest?.host));
+  const left = new Set(moves.filter(restartsToMove).map(({ member }) => member.guest?.host));
   return [...quiet, ...creates, ...changes].some((task) => takesRoom(task) && left.has(task.step.host));
 }
 
-/** The tasks that add an available member and wait for no move, if the group has a move that needs them for its floor. */
+/** The tasks that add an available member and wait for no restart, if the group has a move that needs them for its floor. */
 function reinforcementsOf(tasks: Budgeted, all: readonly Budgeted[]): Set<Task> {
   const { group, moves, creates, changes, fitNow, budget } = tasks;
   if (budget.floor === 0 || restarts(moves) === 0) return new Set();
@@ -95,7 +97,7 @@ function reinforcementsOf(tasks: Budgeted, all: readonly Budgeted[]): Set<Task> 
     all.some((it) => name !== null && it.group.after.includes(name));
   if (group.after.length > 0 && all.some((it) => it !== tasks && isAwaited(it.group) && takesRoomFrom(it, tasks)))
     return new Set();
-  const movers = new Set(moves.filter(relocates).map(({ member }) => member));
+  const movers = new Set(moves.filter(restartsToMove).map(({ member }) => member));
   const reinforces = (task: Task): boolean => {
     const { guest } = task.member;
     const isLacking = guest?.state !== "running" || isPending(guest.mark);
@@ -155,11 +157,18 @@ function paceGroup(fleet: string, tasks: Budgeted, early: Set<Task>): Omit<Pacin
     declared: group,
     policy: unbatched,
   });
-  // No failed move is put up with, since what follows it counts on the room.
-  const moving = (move: Task): GroupRollout => ({ ...paced([move], [1]), policy: { ...policy, maxFailures: 0 } });
   const among = (own: Task[], isEarly: boolean): Task[] => own.filter((task) => early.has(task) === isEarly);
-  const relocations = moves.filter(relocates).map(moving);
-  const reinforcing = [unpaced(among(creates, true)), paced(among(changes, true), budget.batches)];
+  const later = moves.length > 0 ? among([...creates, ...changes], false) : [];
+  const awaiting = new Set(later.filter((task) => !staysDown(task)).map(({ member }) => member));
+  // No failed move is put up with, since what follows it counts on the room.
+  const moving = (move: Task): GroupRollout => ({
+    ...paced([move], [1]),
+    awaiting,
+    policy: { ...policy, maxFailures: 0 },
+  });
+  const isLate = (move: Task): boolean => early.size > 0 && restartsToMove(move);
+  const firstMoves = [...moves.filter((it) => !relocates(it)), ...moves.filter((it) => relocates(it) && !isLate(it))];
+  const reinforcing = [unpaced(among(creates, true)), { ...paced(among(changes, true), budget.batches), awaiting }];
 
   const shrinking = resolveBudget(policy, { size, changing: removals.length, disruptive: 0 });
   const spares = new Set(group.spares.map(({ key }) => key));
@@ -169,8 +178,8 @@ function paceGroup(fleet: string, tasks: Budgeted, early: Set<Task>): Omit<Pacin
   const { window, batches, surge } = changes.length > 0 || "refusal" in shrinking ? budget : shrinking;
   return {
     group,
-    moves: [...moves.filter((move) => !relocates(move)).map(moving), ...(early.size > 0 ? [] : relocations)],
-    prelude: early.size > 0 ? [...reinforcing, ...relocations] : [],
+    moves: firstMoves.map(moving),
+    prelude: early.size > 0 ? [...reinforcing, ...moves.filter(isLate).map(moving)] : [],
     quiet: freeRollout(fleet, name, quiet),
     creates: unpaced(among(creates, false)),
     changes: paced(among(changes, false), budget.batches),
