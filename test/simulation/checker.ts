@@ -101,7 +101,7 @@ export class Checker {
     if (actor.applies) this.declarations.begin(actor);
   }
 
-  /** `maintain` and its like take their locks anew for each part of their work. */
+  /** `maintain` and its like take their locks anew for each part of their work, and announce its plan once they hold them. */
   noteNewTurn(actor: Actor): void {
     for (const { superseded } of this.writers.values()) superseded.delete(actor);
   }
@@ -130,6 +130,7 @@ export class Checker {
   }
 
   noteHook(hook: "before" | "after", vm: Vm, actor: Actor, wish: Wish, isGone: boolean): void {
+    if (hook === "before") this.identity.noteBefore(vm, actor);
     if (hook === "before") this.floor.noteBefore(vm, actor);
     else this.floor.noteAfter(vm, wish, isGone);
   }

@@ -111,7 +111,7 @@ const maintain: Operate = async (runner, signal) => {
     world.cutPower("reboot", host, REBOOT_SECONDS, runner);
     await world.clock.sleep(REBOOT_SECONDS * 1000);
   });
-  cluster.on("maintenance", () => checker.noteNewTurn(runner));
+  cluster.on("plan", () => checker.noteNewTurn(runner));
   const unmovable = pick % 3 ? "stop" : "refuse";
   const isUndisturbed = (): boolean => !runner.isDisturbed && !runner.isStruck;
   const ran = world.members().filter(({ state }) => state === "running");
@@ -159,6 +159,7 @@ const failover: Operate = async (runner, signal) => {
 const heal: Operate = async (runner, signal) => {
   const { cluster, world, process, pick = 0 } = runner;
   const options = { signal, fleets: allFleets(runner), silentFor: pick % 4 === 3 ? "10s" : "0s" };
+  cluster.on("plan", () => world.checker.noteNewTurn(runner));
   const first = await cluster.heal(options);
   if (options.silentFor === "0s") return first;
   await process.options.clock.sleep(15_000);

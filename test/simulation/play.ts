@@ -18,7 +18,7 @@ let last = { played, usage: process.cpuUsage() };
 for await (const [seed, breach] of search(firstSeed, count, (kind) => met.set(kind, (met.get(kind) ?? 0) + 1))) {
   if (breach) {
     const seeds = seedsByKind.get(kindOf(breach)) ?? [];
-    if (seeds.length === 0) console.log(`Seed ${seed}: ${breach}`);
+    console.log(`Seed ${seed}: ${seeds.length === 0 ? breach : breach.split("\n")[0]}`);
     seedsByKind.set(kindOf(breach), [...seeds, seed]);
     breaches++;
   }

@@ -70,6 +70,19 @@ const REMEDIES: Remedy[] = [
     },
   },
   {
+    refusal: /pinned elsewhere.*awaits its health gate\. Finish that first/,
+    hasCause: ({ checker }) => checker.hasPlanned(({ action }) => action === "update" || action === "replace"),
+    async act(world, order) {
+      const wishes = order.wishes.map((wish) => ({ ...wish, pin: undefined }));
+      await applyAtLast(
+        world,
+        { ...order, wishes },
+        REMEDIES.filter((it) => it !== this),
+      );
+      return order;
+    },
+  },
+  {
     refusal: /shows no address of this pool|has lost its mark/,
     hasCause: (world) => world.adoptable().size > 0,
     async act(world, order) {
@@ -160,7 +173,7 @@ export async function recover(world: World): Promise<void> {
   const order = { name: "the last runner", operation: "apply", lan: world.lan } as const;
   if (history.rounds.some(({ operation }) => operation === "drain" || operation === "maintain")) {
     const { cluster } = new Runner(world, { ...order, fleet: "shop", wishes });
-    for (const host of world.hosts.slice(1)) await cluster.uncordon(host);
+    for (const host of world.hosts.filter((it) => it !== "a")) await cluster.uncordon(host);
   }
   let runner: Runner | undefined;
   for (const fleet of [...world.wishes.keys()].reverse()) {

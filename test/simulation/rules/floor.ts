@@ -65,10 +65,13 @@ export class Floor {
     // Taking down one that an earlier run left out of the balancer takes nothing more from the balancer.
     const heedsBalancer = !actor.inherited.has(lineageOf(key));
     let left = 0;
+    // A VM that is declared as a member serves before it is adopted, too.
+    const adoptees = new Map([...actor.adoptable].flatMap(([it, id]) => (actor.memberAt(it) ? [[id, it]] : [])));
     for (const vm of before.values()) {
-      if (vm === victim || vm.key === null || groupOf(vm.key) !== wish.name) continue;
-      if (actor.memberAt(vm.key)?.handsOff) continue;
-      const isOut = heedsBalancer && this.outOfBalancer.has(lineageOf(vm.key));
+      const peer = vm.key ?? adoptees.get(vm.id);
+      if (vm === victim || peer === undefined || groupOf(peer) !== wish.name) continue;
+      if (actor.memberAt(peer)?.handsOff) continue;
+      const isOut = heedsBalancer && this.outOfBalancer.has(lineageOf(peer));
       if ((serves(vm, wish) && !isOut) || (!vm.healthy && this.isNews(vm.id))) left++;
     }
     // A member that has just been deleted may already have left its id to a stranger.

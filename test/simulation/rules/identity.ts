@@ -1,3 +1,4 @@
+import type { Vm } from "drover";
 import type { TrueVm } from "drover/testing";
 import type { Actor } from "../actor.js";
 import { addressTestsOf, declaredMacOf } from "../addresses.js";
@@ -5,6 +6,8 @@ import type { Change, Checker } from "../checker.js";
 import { lineageOf } from "../wish.js";
 
 const ONE_VM = "One key, one VM";
+
+type Newcomer = Pick<TrueVm, "id" | "fleet">;
 
 const interfacesOf = ({ id, macs, addresses }: TrueVm): string => `${id} ${macs} ${addresses}`;
 const valuesOf = (vm: TrueVm | undefined): string[] =>
@@ -47,19 +50,29 @@ export class Identity {
       const shared = other !== now && valuesOf(other).find((value) => gained.includes(value));
       // Nothing can tell Drover of a stranger's address while the stranger's host is silent.
       if (!shared || (other.key === null && actor.silentHosts.has(other.host))) continue;
-      if (actor.silentHosts.has(other.host) && this.isBackupUnnoticeable(actor, now))
-        this.checker.excuse("all that is newer than the restored store is on a silent host");
+      this.excuseIfHidden(other, actor, now);
       const what = `${JSON.stringify(other.name)} (${other.id}) and ${now.name} (${now.id}) share ${shared}`;
       this.checker.demand(false, ONE_VM, what);
     }
   }
 
+  /** The `before` hook of a create that doubles a key takes the real VM out of the balancer, even if the create fails. */
+  noteBefore({ id, key, fleet }: Vm, actor: Actor): void {
+    const twin = this.checker.world.members().find((vm) => vm.id !== id && lineageOf(vm.key!) === lineageOf(key));
+    if (twin) this.excuseIfHidden(twin, actor, { id, fleet });
+  }
+
+  private excuseIfHidden(other: TrueVm, actor: Actor, newcomer: Newcomer): void {
+    if (actor.silentHosts.has(other.host) && this.isBackupUnnoticeable(actor, newcomer))
+      this.checker.excuse("all that is newer than the restored store is on a silent host");
+  }
+
   /** Nothing that answers has changed since the backup, so nothing shows that the store is behind. */
-  private isBackupUnnoticeable({ silentHosts }: Actor, newcomer: TrueVm): boolean {
+  private isBackupUnnoticeable({ silentHosts }: Actor, newcomer: Newcomer): boolean {
     const { restoredFrom, restoredAt } = this.checker.world.stores;
     const isAhead = (id: string): boolean =>
       this.changedAt.get(id)?.some((at) => at > restoredFrom! && at <= restoredAt) ?? false;
-    const seen = this.checker.world.members().filter((vm) => vm !== newcomer && !silentHosts.has(vm.host));
+    const seen = this.checker.world.members().filter((vm) => vm.id !== newcomer.id && !silentHosts.has(vm.host));
     return restoredFrom !== undefined && !seen.some(({ id, fleet }) => fleet === newcomer.fleet && isAhead(id));
   }
 
