@@ -184,6 +184,27 @@ describe("a move that restarts a member", () => {
     expect(error.message).toMatch(/web-1 must restart to move.*web-3 can only be created after/);
     expect(writes).toEqual([]);
   });
+
+  describe("in a group that waits for another, which grows on the host that it leaves", () => {
+    async function resize(memory: string) {
+      const { cluster, lab } = setUp();
+      const both = (host: string, memory: string) =>
+        shop({ name: "db", count: 1, vm: { ...on("a"), memory } }, ...fleet(2, host, { after: ["db"] }).groups!);
+      lab.add({ name: "stranger", host: "a", memory: "23GiB" });
+      await cluster.apply(both("a", "1GiB"));
+      lab.setMobility("web-1", "cold");
+      lab.setState("web-2", "stopped");
+      return cluster.apply(both("c", memory));
+    }
+
+    it("waits for a stopped member if the other group has room anyway", async () => {
+      expect(actions(await resize("2GiB"))).toEqual(["update db-1", "update web-2", "migrate web-1"]);
+    });
+
+    it("is refused up front if the other group needs its room", async () => {
+      expect((await failure(resize("40GiB"))).message).toMatch(/web-2 can only be started after the move/);
+    });
+  });
 });
 
 describe("a driver's concurrency", () => {

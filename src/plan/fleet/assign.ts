@@ -39,7 +39,7 @@ export interface Assignments {
   destinations: Map<Candidate, Destination>;
   /** Blocked or refused. */
   dropped: Set<Candidate>;
-  /** They grow on a host that another VM must first restart to leave. */
+  /** They grow into room that another VM must first restart to leave. */
   cramped: Set<Candidate>;
   /** Where round-robin stopped. */
   after: string | undefined;
@@ -200,7 +200,8 @@ class Assigner {
     const needs = new Map<Candidate, string>();
     // Moves run first and one by one, so a mover's old room is free for growth but not for another mover.
     const standIns: PlacementVm[] = [];
-    const leftLate = new Set<string>();
+    // The hosts as they are until the first VM restarts to move.
+    const early = growing.some(([it]) => wouldRestartToMove(it)) ? openLedger(snapshot, this.given.options) : undefined;
     for (const [candidate, entry] of inTurn(growing)) {
       const { host, name } = entry;
       if (!host) continue;
@@ -212,12 +213,13 @@ class Assigner {
       if (!need) {
         ledger.record(name, host, size);
         Object.assign(entry, size);
-        if (leftLate.has(host)) this.result.cramped.add(candidate);
+        if (early?.whyNot(name, host, size)) this.result.cramped.add(candidate);
+        else early?.record(name, host, size);
       } else if (this.canMove(candidate, need)) {
         const { cpus, memoryMiB, diskGiB } = entry;
         const standIn = { name: snapshot.nameFor(`${name} before its move`), host, cpus, memoryMiB, diskGiB };
         standIns.push(standIn);
-        if (wouldRestartToMove(candidate)) leftLate.add(host);
+        if (!wouldRestartToMove(candidate)) early?.record(name, undefined);
         this.unmoved.set(candidate, {
           ...standIn,
           group: entry.group,

@@ -83,9 +83,11 @@ function takesRoom(task: Task): boolean {
   return !have || (["cpus", "memoryMiB", "hostDiskMiB"] as const).some((it) => resolution[it] > have[it]);
 }
 
-function takesRoomFrom({ quiet, creates, changes }: GroupTasks, { moves }: GroupTasks): boolean {
+function takesRoomFrom({ quiet, creates, changes, fitNow }: GroupTasks, { moves }: GroupTasks): boolean {
   const left = new Set(moves.filter(restartsToMove).map(({ member }) => member.guest?.host));
-  return [...quiet, ...creates, ...changes].some((task) => takesRoom(task) && left.has(task.step.host));
+  return [...quiet, ...creates, ...changes].some(
+    (task) => takesRoom(task) && !fitNow.has(task.member) && left.has(task.step.host),
+  );
 }
 
 /** The tasks that add an available member and wait for no restart, if the group has a move that needs them for its floor. */
@@ -107,7 +109,7 @@ function reinforcementsOf(tasks: Budgeted, all: readonly Budgeted[]): Set<Task> 
 }
 
 function refuseStalls(
-  { group, moves, creates, changes, removals, budget }: Budgeted,
+  { group, peers, moves, creates, changes, removals, budget }: Budgeted,
   early: Set<Task>,
   findings: Findings,
 ): void {
@@ -115,14 +117,19 @@ function refuseStalls(
   const size = sizeOf(group);
   const refuse = (message: string): void => findings.add({ path: pathOf(group), message });
   if (restarts(moves) > 0 && budgetFor(group, moves, null, findings)) {
-    const isNew = (task: Task): boolean => task.kind === "converge" && !task.recipe.have && !task.recipe.vm.spare;
-    const late = creates.filter((task) => isNew(task) && !staysDown(task) && !early.has(task));
-    const spares = creates.filter((task) => early.has(task) && task.kind === "converge" && task.recipe.vm.spare);
+    const isDown = (task: Task): boolean =>
+      task.kind === "converge" && !task.recipe.vm.spare && (task.recipe.have?.state ?? "stopped") === "stopped";
+    const late = [...creates, ...changes].filter((task) => isDown(task) && !staysDown(task) && !early.has(task));
+    const spares = new Set([
+      ...[...early].flatMap((task) => (task.kind === "converge" && task.recipe.vm.spare ? task.member : [])),
+      ...peers.filter(({ guest }) => guest?.mark?.spare && guest.state === "running"),
+    ]);
     const mover = moves.find(({ step }) => step.downtime === "restart");
-    if (floor > 0 && size + spares.length - late.length - 1 < floor) {
+    if (floor > 0 && size + spares.size - late.length - 1 < floor) {
       const keys = listed(late.map(({ step }) => step.key));
+      const verb = late.every(({ step }) => step.action === "create") ? "created" : "started";
       refuse(
-        `${mover?.step.key} must restart to move, while ${floor} stay available, but ${keys} can only be created after the move. Apply the two changes one at a time.`,
+        `${mover?.step.key} must restart to move, while ${floor} stay available, but ${keys} can only be ${verb} after the move. Apply the two changes one at a time.`,
       );
     }
   }
