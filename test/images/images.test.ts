@@ -66,6 +66,20 @@ describe("an image by URL", () => {
     expect(served.ranges).toHaveLength(1);
   });
 
+  it.each(["by the same apply", "by hand meanwhile"])("follows a VM that is moved %s", async (how) => {
+    const { cluster, lab } = setUp();
+    const served = await serveImage(disk);
+    const fleet = (image: string, host?: string, rollout = {}) => ({
+      ...fleetOf(served),
+      groups: [{ name: "web", count: 1, vm: { image, placement: { host } }, rollout }],
+    });
+    await cluster.apply(fleet("older", "a"));
+    const before = () => lab.move("web-1", "b");
+    const next = how === "by the same apply" ? fleet("debian", "b") : fleet("debian", undefined, { before });
+    await cluster.apply(next, { allowDataLoss: true });
+    expect(lab.truth()).toMatchObject([{ host: "b", image: served.checksum }]);
+  });
+
   it("resumes after a cut, follows a redirect, and discards the start of other bytes", async () => {
     const bytes = randomBytes(300_000);
     const first = setUp().cluster;

@@ -41,6 +41,8 @@ export class Converge implements Handler {
   private allocated: Allocated | undefined;
   /** Dropped whenever a value that it rests on changes. */
   private wanted: Wanted | undefined;
+  /** The host for which the image has been made ready. */
+  private imageHost: string | null | undefined;
 
   constructor(
     private readonly executing: Executing,
@@ -64,11 +66,27 @@ export class Converge implements Handler {
     );
   }
 
+  /** Whether it had to look to the image. The VM may have moved since it was planned, by this apply or by hand. */
+  private async readyImage(): Promise<boolean> {
+    if (!this.buildsRootDisk) return false;
+    const want = this.want();
+    const host = (this.task.recipe.have && this.member.guest?.host) ?? want.host;
+    if (host === this.imageHost) return false;
+    await ensureImage(this.session, this.member, { ...want, host });
+    this.imageHost = host;
+    return true;
+  }
+
+  private async lookForChange(): Promise<MarkedGuest> {
+    const have = await fresh(this.session, this.member);
+    return (await this.readyImage()) ? fresh(this.session, this.member) : have;
+  }
+
   async prepare(): Promise<void> {
     const { recipe, quiet } = this.task;
     if (recipe.have) await thaw(this.session, this.member);
     // First, so that a failed download leaves no record, takes no address and stops no VM.
-    if (this.buildsRootDisk) await ensureImage(this.session, this.member, this.want());
+    await this.readyImage();
     await this.recordIntent();
     this.allocated = await claimAddresses(this.executing, this.task);
     this.wanted = undefined;
@@ -96,7 +114,7 @@ export class Converge implements Handler {
   async change(room: ChangeContext): Promise<void> {
     const { session, member, task } = this;
     const { have, vm } = task.recipe;
-    if (have) await persist(session, member, async () => this.update(await fresh(session, member), room));
+    if (have) await persist(session, member, async () => this.update(await this.lookForChange(), room));
     else await this.create();
     if (vm.waitForAddressMs !== undefined && vm.state === "running" && !task.quiet)
       await this.awaitAddress(vm.waitForAddressMs);
