@@ -148,6 +148,19 @@ describe("an adopted VM", () => {
   });
 });
 
+describe("a VM that is disowned in the midst of a change", () => {
+  it("gives back an address that it no longer uses", async () => {
+    const { cluster, lab } = setUp();
+    const nic = { network: "br0", pool: "lan" };
+    await cluster.apply(vmFleet({ name: "db", networks: [nic, nic] }));
+    lab.delete("db");
+    const after = () => Promise.reject(new Error("The balancer is down."));
+    await failure(cluster.apply({ ...vmFleet({ name: "db", networks: [nic] }), rollout: { after } }));
+    const { addresses } = await cluster.disown("shop", "db");
+    expect(await taken(cluster)).toEqual(addresses);
+  });
+});
+
 describe("the room that a revert returns to", () => {
   const rollout = { onFailure: "revert", health: { tcp: { port: 80 } }, healthTimeout: "20s" } as const;
   const fleet = (image: string, memory: string) => webFleet({ count: 1, vm: { image, memory }, rollout });

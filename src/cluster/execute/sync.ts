@@ -108,9 +108,14 @@ async function restoreClaims(
 type Present = Extract<Presence, { status: "present" }>;
 
 /** Frees what was taken for a change that failed and was then withdrawn, and gives the claims that are left. */
-async function releaseWithdrawn(session: Session, { guest, record }: Present): Promise<Claim[]> {
+async function releaseWithdrawn(session: Session, presence: Present): Promise<Claim[]> {
+  const { guest, record } = presence;
+  return isPending(guest.mark) || guest.phase !== "settled" ? (record?.claims ?? []) : releaseUnused(session, presence);
+}
+
+/** Frees the record's claims that neither the mark holds nor the guest shows, and gives those that only the guest shows. */
+export async function releaseUnused(session: Session, { guest, record }: Present): Promise<Claim[]> {
   const { registry, pools } = session.runtime;
-  if (isPending(guest.mark) || guest.phase !== "settled") return record?.claims ?? [];
   const held = claimsOf(guest.mark);
   const left: Claim[] = [];
   for (const claim of record?.claims ?? []) {

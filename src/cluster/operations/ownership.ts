@@ -9,7 +9,7 @@ import type { Census } from "../../plan/state/census.js";
 import { describeCopies, isCopy, isMarked, type Presence } from "../../plan/state/presence.js";
 import { type Guest, recordOf } from "../../plan/state/world.js";
 import { type Member, memberOf, recordedMember } from "../../plan/task.js";
-import { noteKeys, syncStore } from "../execute/sync.js";
+import { noteKeys, releaseUnused, syncStore } from "../execute/sync.js";
 import { saveRecord, writeVm } from "../execute/writes.js";
 import { toVm } from "../observe/views.js";
 import { survey } from "../observe/world.js";
@@ -99,6 +99,8 @@ export async function disown(runtime: Runtime, fleet: string, key: string, optio
         : "A change of it is under way. Finish that";
       throw new DroverError("busy", `${key} cannot be disowned. ${why} first.`, { vm: key });
     }
+    // No apply will finish its change now, and only the record knows what that took or meant to free.
+    if (presence.status === "present") await releaseUnused(session, presence);
     const member = { ...memberOf({ ...guest, mark }, record), key };
     const vm = toVm(member);
     await forget(session, member, guest.id, mark, guest.mark && guest);
