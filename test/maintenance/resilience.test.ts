@@ -64,6 +64,15 @@ describe("placement.tolerate", () => {
     expect(error.message).toContain("would break tolerate");
   });
 
+  it("only warns of the start of a VM that had stopped", async () => {
+    const { cluster, lab, open } = setUp();
+    const fleet = webFleet({ count: 5, vm: shared });
+    await cluster.apply(fleet);
+    lab.setState("web-1", "stopped");
+    const { warnings } = await open({ placement: { tolerate: { hosts: 1 } } }).apply(fleet);
+    expect(warnings.join()).toContain("will not meet placement.tolerate");
+  });
+
   it("only warns of a migration", async () => {
     const hosts = [..."abc"].map((name) => ({ name, cpus: 64, memory: "4608MiB" }));
     const vm = (name, memory, host) => ({ name, image: "debian", cpus: 1, ...shared, memory, placement: { host } });

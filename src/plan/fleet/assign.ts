@@ -58,6 +58,10 @@ const grows = ({ have, resolution }: Candidate): boolean =>
 export const mayMove = (candidate: Candidate): boolean =>
   isMispinned(candidate) || (candidate.platform.traits.placement === "drover" && grows(candidate));
 
+/** It is started or gets `failover`, and from then on needs room elsewhere for the loss of its host. */
+const comesToNeedRescue = ({ vm, have }: Candidate): boolean =>
+  Boolean(vm.failover) && vm.state === "running" && (have?.state === "stopped" || !have?.mark?.rules.failover);
+
 const wouldRestartToMove = ({ have, mobility }: Candidate): boolean =>
   mobility?.how === "cold" && have?.state !== "stopped";
 
@@ -106,7 +110,8 @@ class Assigner {
       }
       return;
     }
-    if (fresh.length === 0 && !candidates.some(mayMove)) return;
+    const testsTolerance = this.given.options.tolerate !== undefined && candidates.some(comesToNeedRescue);
+    if (fresh.length === 0 && !candidates.some(mayMove) && !testsTolerance) return;
     const snapshot = snapshotOf(this.platform, this.given.world);
     this.snapshot = snapshot;
     const entries = new Map<Candidate, PlacementVm>();
