@@ -80,7 +80,9 @@ function excessOver(reviewed: Step, step: Step): string[] {
   const choosesHost = step.action === "create" || (step.action === "migrate" && !isFinishing);
   const isDowntimeReviewed =
     worstDowntime(step.downtime, reviewed.downtime) === reviewed.downtime ||
-    (isFinishing && reviewed.action === "create");
+    (isFinishing && reviewed.action === "create") ||
+    // A move that leaves its VM stopped comes with an update that says so. The first release restarted it in between.
+    (step.action === "migrate" && reviewed.downtime === "restart");
   return [
     ...new Set(unreviewedFields(reviewed, step, isFinishing)),
     ...(choosesHost && reviewed.host !== null && reviewed.host !== step.host ? [`host ${step.host}`] : []),

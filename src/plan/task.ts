@@ -46,6 +46,8 @@ export interface RemoveTask extends TaskBase {
 export interface MigrateTask extends TaskBase {
   kind: "migrate";
   to: string | undefined;
+  /** The VM is stopped first, and stays so. */
+  stops?: boolean;
 }
 
 /** Restarts, stops or starts a VM as it is. */
@@ -133,6 +135,7 @@ export function staysDown(task: Task): boolean {
   if (task.kind === "snapshot") return !task.hooks;
   if (task.kind === "failover") return !task.runs;
   if (task.kind === "migrate") {
+    if (task.stops) return true;
     const { state, mark } = task.member.guest ?? {};
     return !pendingMove(mark)?.resume && (state === "stopped" || (state === "paused" && task.to !== undefined));
   }

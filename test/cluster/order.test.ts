@@ -162,6 +162,27 @@ describe("a move that restarts a member", () => {
     for (const host of ["a", "b"]) await cluster.apply(pinned(host, "debian"), { allowDataLoss: true });
   });
 
+  it("leaves it off if it is declared as stopped", async () => {
+    const { cluster, lab, vm } = setUp();
+    await cluster.apply(vmFleet({ name: "db", ...on("a") }));
+    lab.setMobility("db", "cold");
+    const { steps } = await cluster.apply(vmFleet({ name: "db", ...on("b"), state: "stopped" }));
+    expect(steps[0]).toMatchObject({ action: "migrate", downtime: "stop" });
+    expect(vm("db")).toMatchObject({ host: "b", state: "stopped", boots: 1 });
+  });
+
+  it("is not needed for a member that a move which was cut off has left stopped", async () => {
+    const { cluster, lab, clock, vm } = setUp({ stopTime: "10s" });
+    await cluster.apply(fleet(3, "a"));
+    lab.setMobility("web-1", "cold");
+    const abort = new AbortController();
+    clock.setTimer(5000, () => abort.abort());
+    await failure(cluster.apply(fleet(3, "b"), { signal: abort.signal }));
+    lab.setState("web-2", "stopped");
+    await cluster.apply(fleet(3, "b"));
+    expect(vm("web-1")).toMatchObject({ host: "b", state: "running", boots: 2 });
+  });
+
   it("keeps the order of groups", async () => {
     const { cluster, lab } = setUp();
     await cluster.apply(fleet(3, "a"));

@@ -31,6 +31,23 @@ describe("a VM that is made again around its kept disks", () => {
   });
 });
 
+describe("a migration that was cut off", () => {
+  it("ends although the host that it left is gone for good", async () => {
+    const { cluster, open, lab, clock } = setUp({ migrationTime: "10s" });
+    const pinned = (host: string) => vmFleet({ name: "db", placement: { host } });
+    await cluster.apply(pinned("a"));
+    const abort = new AbortController();
+    clock.setTimer(5000, () => abort.abort());
+    await failure(cluster.apply(pinned("b"), { signal: abort.signal }));
+    await clock.advance(10_000);
+    lab.powerOff("a");
+    expect((await failure(cluster.apply(pinned("b")))).message).toMatch(/a does not answer/);
+    const { warnings } = await open({ goneHosts: ["a"] }).apply(pinned("b"));
+    expect(warnings.join()).toMatch(/db stays on b.*a is gone/);
+    expect((await cluster.plan(pinned("b"))).steps).toEqual([]);
+  });
+});
+
 describe("a member that a stopped rollout puts back", () => {
   it("does not join the balancer if it was never created", async () => {
     const { cluster, clock } = setUp();

@@ -262,7 +262,11 @@ class ApplyPlanner {
       if (destination.fitsNow) tasks.fitNow.add(member);
       return;
     }
-    const unfinished = this.input.restart ? undefined : finishMoveTask(member, vm.state === "running");
+    const runs = vm.state === "running";
+    // Started now, it would only be taken down again, by a step that was planned for a stopped VM.
+    const goesDownAgain = destination !== undefined || (need !== undefined && "task" in need && need.task.disruptive);
+    const startsLater = have.state === "stopped" && have.phase !== "busy" && need !== undefined && goesDownAgain;
+    const unfinished = this.input.restart ? undefined : finishMoveTask(member, runs && !startsLater);
     if (unfinished) tasks.moves.push(unfinished);
     if (destination && !have.mark) {
       this.input.findings.refuse(
@@ -270,7 +274,7 @@ class ApplyPlanner {
         "adopt",
         `${vm.name} would have to move. Adopt it as it is first, then change it.`,
       );
-    } else if (destination) tasks.moves.push(moveTask(member, have, destination, mobility?.how === "cold"));
+    } else if (destination) tasks.moves.push(moveTask(member, have, destination, mobility?.how === "cold", runs));
     if (need && "refresh" in need) this.refreshes.push(need.refresh);
     else if (need) {
       if (destination) need.task.step.host = destination.host;

@@ -1,4 +1,5 @@
 import { listed, plural } from "../../base/text.js";
+import { isDisruptive } from "../../model/change.js";
 import type { DesiredGroup } from "../../model/desired.js";
 import { isPending } from "../../model/pending.js";
 import { type Budget, resolveAmount, resolveBudget } from "../../rollout/budget.js";
@@ -75,7 +76,7 @@ type Budgeted = GroupTasks & { budget: Budget };
 
 const relocates = (task: Task): boolean => task.kind === "migrate" && task.to !== undefined;
 
-const restartsToMove = (task: Task): boolean => relocates(task) && task.step.downtime === "restart";
+const restartsToMove = (task: Task): boolean => relocates(task) && isDisruptive(task.step.downtime);
 
 function takesRoom(task: Task): boolean {
   if (task.kind !== "converge") return false;
@@ -93,7 +94,7 @@ function takesRoomFrom({ quiet, creates, changes, fitNow }: GroupTasks, { moves 
 /** The tasks that add an available member and wait for no restart, if the group has a move that needs them for its floor. */
 function reinforcementsOf(tasks: Budgeted, all: readonly Budgeted[]): Set<Task> {
   const { group, moves, creates, changes, fitNow, budget } = tasks;
-  if (budget.floor === 0 || restarts(moves) === 0) return new Set();
+  if (budget.floor === 0 || !moves.some(restartsToMove)) return new Set();
   // A group that waits for others cannot also keep from them the room that they need.
   const isAwaited = ({ name }: DesiredGroup): boolean =>
     all.some((it) => name !== null && it.group.after.includes(name));

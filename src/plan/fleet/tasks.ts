@@ -92,8 +92,16 @@ export function createTask({ member, presence }: Candidate, recipe: Recipe, { ho
   };
 }
 
-export function moveTask(member: Member, guest: Guest, { host, why }: Destination, isCold: boolean): MigrateTask {
-  const downtime = guest.state === "stopped" ? "none" : isCold ? "restart" : "live";
+/** Unless it `mayRun`, a VM that has to stop for the move is not started again. */
+export function moveTask(
+  member: Member,
+  guest: Guest,
+  { host, why }: Destination,
+  isCold: boolean,
+  mayRun = true,
+): MigrateTask {
+  const stops = isCold && !mayRun;
+  const downtime = guest.state === "stopped" ? "none" : stops ? "stop" : isCold ? "restart" : "live";
   const step = stepFor(member, {
     action: "migrate",
     host,
@@ -101,7 +109,7 @@ export function moveTask(member: Member, guest: Guest, { host, why }: Destinatio
     changes: changed("host", guest.host, host),
     downtime,
   });
-  return { kind: "migrate", step, member, to: host ?? undefined, disruptive: isCold, hooks: isCold };
+  return { kind: "migrate", step, member, to: host ?? undefined, stops, disruptive: isCold, hooks: isCold };
 }
 
 /** For a VM whose mark shows a migration that was cut off. Unless it `mayRun`, a move that stopped it leaves it so. */

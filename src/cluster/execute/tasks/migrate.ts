@@ -1,13 +1,39 @@
 import { DroverError, isDroverError, throwIfAborted } from "../../../base/errors.js";
 import type { Mark } from "../../../model/mark.js";
-import { atRest, beginChange, beginMove, endMove, isPending, pendingMove } from "../../../model/pending.js";
+import {
+  atRest,
+  beginChange,
+  beginMove,
+  endMove,
+  isPending,
+  type PendingMove,
+  pendingMove,
+} from "../../../model/pending.js";
+import type { MarkedGuest } from "../../../plan/state/presence.js";
 import type { MigrateTask } from "../../../plan/task.js";
 import type { ChangeContext } from "../../../rollout/job.js";
 import { fresh } from "../../observe/members.js";
+import type { Session } from "../../session.js";
 import { type Executing, type Handler, persist, recordSettled, updateMark, writeVm } from "../writes.js";
+import { setPower } from "./power.js";
+
+/** The other host of a move that was cut off, if that is gone for good and the VM is at rest without it. */
+async function findGoneEnd(
+  session: Session,
+  have: MarkedGuest,
+  { from, to }: Omit<PendingMove, "resume">,
+): Promise<string | undefined> {
+  const { driver, mark, id, host, phase, state } = have;
+  if (phase === "busy" || (state !== "running" && state !== "stopped")) return undefined;
+  const { goneHosts } = session.runtime.settings;
+  const gone = [from, to].find((end) => end !== host && goneHosts.includes(end));
+  if (gone === undefined) return undefined;
+  const { silent } = await session.lookup(driver, [{ uid: mark.uid, id, host: gone }]);
+  return silent.some((it) => it.host === gone) ? gone : undefined;
+}
 
 /** Moves one VM. The mark names both hosts first, so that a rerun can finish or undo a move that was cut off. */
-export function migrateHandler(executing: Executing, { member, to, disruptive, hooks }: MigrateTask): Handler {
+export function migrateHandler(executing: Executing, { member, to, stops, disruptive, hooks }: MigrateTask): Handler {
   const { session } = executing;
   // Someone else has made the move. Its hooks still run, so the mark must say that they are owed.
   let owesOnlyHooks = false;
@@ -23,8 +49,15 @@ export function migrateHandler(executing: Executing, { member, to, disruptive, h
         member,
         "an earlier migration",
         async (driver, context) => (await driver.finishMigration?.(have, hosts, context)) ?? have,
-      );
-      const mayRun = hooks || to !== undefined;
+      ).catch(async (error: unknown) => {
+        const gone = isDroverError(error, "unreachable") ? await findGoneEnd(session, have, hosts) : undefined;
+        if (gone === undefined) throw error;
+        session.warnings.add(
+          `${member.key} stays on ${have.host}. Its migration could not be cleaned up, as ${gone} is gone. Check its autostart.`,
+        );
+        return have;
+      });
+      const mayRun = !stops && (hooks || to !== undefined);
       if (!resume || !mayRun || settled.state !== "stopped") return;
       await writeVm(session, member, "the start", (driver, context) => driver.power(settled, "running", context));
     });
@@ -40,6 +73,7 @@ export function migrateHandler(executing: Executing, { member, to, disruptive, h
   }
 
   async function move(target: string, room: ChangeContext): Promise<void> {
+    if (stops) await setPower(session, member, "stopped", room);
     const have = await fresh(session, member);
     if (have.host === target) return;
     if (have.state === "running") await room.assertRoom();
