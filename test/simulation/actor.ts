@@ -51,6 +51,8 @@ export class Actor implements Order {
   readonly silentHosts = new Set<string>();
   /** The memory that outsiders have put on each host since it started, in MiB. */
   readonly intrusions = new Map<string, number>();
+  /** The ids of those VMs. */
+  readonly intruders = new Set<string>();
 
   constructor(
     order: Order,

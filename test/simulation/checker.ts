@@ -43,6 +43,8 @@ export class Checker {
   /** By fleet, how often each root disk had booted when a restart began that has not yet succeeded. */
   readonly restarts = new Map<string, Map<string, number>>();
   readonly movedByOthers = new Set<string>();
+  /** By id, the memory in MiB that a VM had before a change that is still unconfirmed. */
+  readonly shrunkFrom = new Map<string, number>();
   private readonly actors = new Set<Actor>();
   /** The last runner to write to each fleet, and those that wrote before it. */
   private readonly writers = new Map<string, { last: Actor; superseded: Set<Actor> }>();
@@ -161,7 +163,10 @@ export class Checker {
     this.losses.noteOutsider(was, now);
     if (!now || now.host === was?.host) return;
     if (was) this.movedByOthers.add(was.id);
-    for (const { intrusions } of this.actors) intrusions.set(now.host, (intrusions.get(now.host) ?? 0) + now.memoryMiB);
+    for (const { intrusions, intruders } of this.actors) {
+      intrusions.set(now.host, (intrusions.get(now.host) ?? 0) + now.memoryMiB);
+      intruders.add(now.id);
+    }
   }
 
   private judgeChange(was: TrueVm | undefined, now: TrueVm | undefined): void {

@@ -83,7 +83,7 @@ const REMEDIES: Remedy[] = [
     },
   },
   {
-    refusal: /shows no address of this pool|has lost its mark/,
+    refusal: /shows no address of this pool|has lost its mark|would have to move\. Adopt it/,
     hasCause: (world) => world.adoptable().size > 0,
     async act(world, order) {
       for (const id of world.adoptable().values())

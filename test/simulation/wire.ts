@@ -36,6 +36,7 @@ export function wire(world: World, actor: Actor, onWrite: () => void): Driver {
       context.beforeWrite();
       checker.noteWrite(actor, want?.mark ?? have?.mark, want);
     };
+    if (have?.phase === "settled") checker.shrunkFrom.delete(have.id);
     const flight = { vm, signal: context.signal };
     const written = new Set([...inFlight.add(flight)].flatMap((it) => (it.signal.aborted ? [] : [it.vm])));
     checker.demand(written.size <= concurrency, "The driver's limit holds", `${[...written]} are written at once`);

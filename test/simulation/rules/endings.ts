@@ -38,7 +38,8 @@ export function judgeEnding(checker: Checker, actor: Actor, { result, error }: E
   );
   const hasSucceeded = result?.steps?.every(({ outcome }) => outcome === "done") ?? false;
   const isWhole = actor.operation !== "partial apply" && !actor.ownWishes.some(({ handsOff }) => handsOff);
-  checker.declarations.end(actor, hasSucceeded && isWhole && !actor.isDisturbed);
+  const isMarked = !result?.warnings?.some((it) => /^The rules in the mark of \S+ are out of date/.test(it));
+  checker.declarations.end(actor, hasSucceeded && isMarked && isWhole && !actor.isDisturbed);
   if (actor.applies) checker.restarts.delete(actor.fleet);
   if (!hasSucceeded || actor.isDisturbed) return;
 

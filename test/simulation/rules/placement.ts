@@ -8,8 +8,14 @@ export function judgePlacement(checker: Checker, { actor, key, was, now }: Chang
   if (!now) return;
   const { host, name } = now;
   const arrives = host !== was?.host;
-  if (!arrives && now.memoryMiB <= was.memoryMiB) return;
+  const growthMiB = arrives ? 0 : now.memoryMiB - was.memoryMiB;
+  if (was && growthMiB < 0) checker.shrunkFrom.set(now.id, was.memoryMiB);
+  if (!arrives && growthMiB <= 0) return;
   const there = [...checker.vms.values()].filter((vm) => vm.host === host);
+  if (actor.intruders.has(now.id)) actor.intrusions.set(host, (actor.intrusions.get(host) ?? 0) + growthMiB);
+  // Drover has kept this room for it, but cannot keep others from moving VMs into that.
+  const returns = !arrives && now.memoryMiB <= (checker.shrunkFrom.get(now.id) ?? 0);
+  if (returns && there.some(({ id }) => checker.movedByOthers.has(id))) return;
   const usedMiB = there.reduce((sum, { memoryMiB }) => sum + memoryMiB, 0) - (actor.intrusions.get(host) ?? 0);
   checker.demand(
     actor.overcommits || usedMiB <= checker.roomMiB,
