@@ -37,7 +37,9 @@ function findBreach(task: Task, vm: DesiredVm | undefined, declared: DesiredFlee
   const losses = lossesOf(step).filter((loss) => loss.kind !== "snapshot" || loss.name !== doomed);
   if (losses.length === 0) return undefined;
   // A task that writes the declaration lifts `protect` as it goes. Any other leaves the mark's in force.
-  const isMarked = task.kind !== "converge" && (member.guest?.mark ?? member.record?.mark)?.rules.protect;
+  // No apply can reach the mark of a superseded VM, so its key's declaration speaks for it.
+  const isDeclared = task.kind === "converge" || (task.kind === "remove" && task.isSuperseded && vm);
+  const isMarked = !isDeclared && (member.guest?.mark ?? member.record?.mark)?.rules.protect;
   if (task.kind === "remove" && (isMarked || vm?.protect)) {
     const remedy = isMarked ? "Apply it with protect: false first, or disown it." : "Remove protect first.";
     return { path: step.key, message: `It is protected, so it is not deleted. ${remedy}` };

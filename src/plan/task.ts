@@ -40,6 +40,8 @@ export interface ConvergeTask extends TaskBase {
 export interface RemoveTask extends TaskBase {
   kind: "remove";
   keep: string[];
+  /** It only drops the record of a VM that is gone, and whose key another has taken. */
+  isSuperseded?: boolean;
 }
 
 /** Moves a VM. Without `to`, it only finishes a migration that was cut off. */

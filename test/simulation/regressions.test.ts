@@ -32,6 +32,33 @@ describe("a VM that is made again around its kept disks", () => {
 });
 
 describe("a migration that was cut off", () => {
+  async function underWay() {
+    const hosts = ["a", "b"].map((name) => ({ name, cpus: 16, memory: "64GiB" }));
+    const world = setUp({ hosts, migrationTime: "10s" });
+    const db = { name: "db", memory: "40GiB" };
+    world.lab.add({ name: "stranger", host: "b", memory: "20GiB" });
+    await world.cluster.apply(vmFleet(db));
+    const abort = new AbortController();
+    world.clock.setTimer(5000, () => abort.abort());
+    await failure(world.cluster.migrate("shop", "db", "b", { signal: abort.signal }));
+    return { ...world, db };
+  }
+
+  it("holds room on its target while the platform goes on with it", async () => {
+    const { cluster, db } = await underWay();
+    const blog = { ...vmFleet({ name: "cms", memory: "30GiB" }), name: "blog" };
+    expect((await failure(cluster.apply(blog))).code).toBe("no-capacity");
+    await cluster.apply(vmFleet({ ...db, placement: { host: "b" } }));
+  });
+
+  it("is not followed by growth that was planned for the host that it left", async () => {
+    const { cluster, db, vm } = await underWay();
+    const larger = vmFleet({ ...db, memory: "50GiB" });
+    expect((await failure(cluster.apply(larger))).message).toMatch(/db has reached b since it was planned/);
+    await cluster.apply(larger);
+    expect(vm("db")).toMatchObject({ host: "a", memoryMiB: 50 * 1024 });
+  });
+
   it("ends although the host that it left is gone for good", async () => {
     const { cluster, open, lab, clock } = setUp({ migrationTime: "10s" });
     const pinned = (host: string) => vmFleet({ name: "db", placement: { host } });
@@ -84,6 +111,29 @@ describe("a history that once broke a promise", () => {
     const rebalance = { ...apply("nothing"), prelude: ["cold moves", "move"], operation: "rebalance" };
     for (let points = 0; points < 20; points++)
       expect(await play({}, [{ ...rebalance, faults: [fault("crash", 2, points)] }, apply("stop")])).toBeUndefined();
+  });
+
+  it("adopts a disowned VM again although a restored store knew of an earlier one with its key", async () => {
+    const disown = { ...apply("nothing"), operation: "disown" };
+    const rounds = [
+      { ...apply("nothing"), prelude: ["lost store", "squatter"] },
+      { ...disown, prelude: ["restored store"] },
+      disown,
+    ];
+    expect(await play({ addressing: "declared MAC" }, rounds)).toBeUndefined();
+  });
+
+  it("lifts protect for the record of a VM on a gone host, whose key another has taken", async () => {
+    const rounds = [["lost record", "gone host"], ["restored store"]].map((prelude) => ({
+      ...apply("nothing"),
+      prelude,
+    }));
+    expect(await play({ protect: true }, rounds)).toBeUndefined();
+  });
+
+  it("does not take an address again that a paused deletion has freed", async () => {
+    const shrink = { ...apply("shrink", { ...fault("pause", 2, 13), seconds: 600 }), prelude: ["silence"], pick: 10 };
+    expect(await play({}, [apply("grow"), shrink], [], 3)).toBeUndefined();
   });
 
   it("renames a spare that was left over, along with its group", async () => {

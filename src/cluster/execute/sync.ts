@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { mapLimited } from "../../base/concurrency.js";
 import { isDroverError } from "../../base/errors.js";
 import { sameJson } from "../../base/json.js";
-import { isPending } from "../../model/pending.js";
+import { isDeleting, isPending } from "../../model/pending.js";
 import { tasksOf, type Work } from "../../plan/graph.js";
 import type { Census } from "../../plan/state/census.js";
 import { isCopy, isMarked, type MarkedGuest, type Presence } from "../../plan/state/presence.js";
@@ -75,7 +75,9 @@ async function restoreClaims(
   const own = [...censuses.values()].flatMap(({ byUid }) =>
     [...byUid.values()].flatMap((presence): Pick<MarkedGuest, "name" | "mark">[] => {
       if (presence.status === "present") return [presence.guest];
-      return presence.status === "unknown" && presence.record?.created ? [presence.record] : [];
+      const { status, record } = presence;
+      // A deletion frees an address only once the VM is gone, and may yet drop the record that would free it again.
+      return status === "unknown" && record?.created && !isDeleting(record.mark) ? [record] : [];
     }),
   );
   const holders = [...new Set([...foreign, ...own])];

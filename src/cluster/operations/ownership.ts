@@ -10,7 +10,7 @@ import { describeCopies, isCopy, isMarked, type Presence } from "../../plan/stat
 import { type Guest, recordOf } from "../../plan/state/world.js";
 import { type Member, memberOf, recordedMember } from "../../plan/task.js";
 import { noteKeys, releaseUnused, syncStore } from "../execute/sync.js";
-import { saveRecord, writeVm } from "../execute/writes.js";
+import { release, saveRecord, writeVm } from "../execute/writes.js";
 import { toVm } from "../observe/views.js";
 import { survey } from "../observe/world.js";
 import type { Runtime } from "../runtime.js";
@@ -23,6 +23,14 @@ export interface ResolveOptions extends WriteOptions {
   keep: { id?: string | number; host?: string };
 }
 
+/** The record of an earlier VM of the key, which a restored store may have, would take the key back once it is free. */
+async function dropIfGone(session: Session, presence: Presence): Promise<void> {
+  const { record } = presence;
+  if (!record || presence.status !== "absent" || presence.remnant || presence.lostHost !== undefined) return;
+  await release(session, record.claims);
+  await saveRecord(session, recordedMember(record), undefined);
+}
+
 function withKey<T>(
   runtime: Runtime,
   target: { fleet: string; key: string },
@@ -32,7 +40,7 @@ function withKey<T>(
   const { fleet, key } = parse(fields({ fleet: word, key: word }), target, "The VM's fleet and key");
   return withSession(runtime, { fleets: [fleet], signal }, async (session) => {
     const seen = await survey(session);
-    const { byKey, doubt } = seen.censuses.get(fleet) as Census;
+    const { byKey, doubt, superseded } = seen.censuses.get(fleet) as Census;
     const presence = byKey.get(key);
     const reason = presence?.status === "unknown" ? presence.reason : presence ? undefined : doubt;
     if (reason) throw new DroverError("blocked", `${key} cannot be decided now. ${reason}`, { vm: key });
@@ -42,6 +50,7 @@ function withKey<T>(
         `The fleet "${fleet}" has no VM "${key}". ${suggest(key, [...byKey.keys()])}`,
         { vm: key },
       );
+    for (const [it, earlier] of superseded) if (it === key) await dropIfGone(session, earlier);
     return work(session, presence, (await syncStore(session, seen)).storeId);
   });
 }

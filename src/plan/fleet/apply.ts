@@ -302,12 +302,14 @@ class ApplyPlanner {
 
   private lay(
     budgets: Map<DesiredGroup, Budget>,
-    removals: Task[],
+    removals: Removals["tasks"],
     blocked: ReadonlySet<string>,
   ): { nodes: WorkNode[]; rollouts: PlannedRollout[] } {
     const { fleet, census, findings } = this.input;
     const dissolved = new Map<string | null, Task[]>();
+    const superseded = new Set(census.superseded.map(([, { record }]) => record?.mark.uid));
     for (const task of removals.toReversed()) {
+      if (!task.member.guest && superseded.has(task.member.uid)) task.isSuperseded = true;
       const { group } = task.step;
       const renamed = fleet.groups.find(({ formerly }) => group !== null && formerly.includes(group));
       const declared = this.groups.get(renamed?.name ?? group);

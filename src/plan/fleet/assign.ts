@@ -5,6 +5,7 @@ import { place } from "../../placement/place.js";
 import { checkResilience, describeScenario } from "../../placement/resilience.js";
 import type { PlacementVm, PlaceOptions, Resilience, Unplaced } from "../../placement/types.js";
 import { constraintsOf, largerOf, type PlatformSnapshot, resourcesOf, snapshotOf } from "../state/capacity.js";
+import { outgrows } from "../state/holdings.js";
 import { describeSilence } from "../state/presence.js";
 import { describeResilience, resilienceOptions } from "../state/resilience.js";
 import type { Platform, World } from "../state/world.js";
@@ -50,9 +51,7 @@ const HOSTS_SHOWN = 20;
 export const isMispinned = ({ vm, have }: Candidate): boolean =>
   have?.host != null && vm.placement.host !== undefined && vm.placement.host !== have.host;
 
-const grows = ({ have, resolution }: Candidate): boolean =>
-  have !== undefined &&
-  (resolution.cpus > have.cpus || resolution.memoryMiB > have.memoryMiB || resolution.hostDiskMiB > have.hostDiskMiB);
+const grows = ({ have, resolution }: Candidate): boolean => have !== undefined && outgrows(resolution, have);
 
 /** Whether planning needs to know how the VM can move. */
 export const mayMove = (candidate: Candidate): boolean =>
@@ -118,6 +117,9 @@ class Assigner {
     for (const candidate of candidates) {
       const entry = candidate.have && snapshot.entries.get(candidate.have);
       if (entry) entries.set(candidate, Object.assign(entry, this.constraints(candidate)));
+      // It is placed on its pin as a mover, and must not count twice there.
+      const arrival = candidate.have && snapshot.arrivals.get(candidate.have);
+      if (arrival && arrival.host === entry?.pin) snapshot.vms = snapshot.vms.filter((it) => it !== arrival);
     }
     // A member that is on its way out still has the earlier spread in its mark.
     const oneOfEachGroup = [...new Map(candidates.map((candidate) => [candidate.group, candidate])).values()];

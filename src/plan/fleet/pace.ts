@@ -5,6 +5,7 @@ import { isPending } from "../../model/pending.js";
 import { type Budget, resolveAmount, resolveBudget } from "../../rollout/budget.js";
 import { freeRollout, type GroupRollout } from "../graph.js";
 import type { PlannedRollout } from "../plan.js";
+import { outgrows } from "../state/holdings.js";
 import { type Member, staysDown, type Task } from "../task.js";
 import type { Findings } from "./findings.js";
 
@@ -81,7 +82,7 @@ const restartsToMove = (task: Task): boolean => relocates(task) && isDisruptive(
 function takesRoom(task: Task): boolean {
   if (task.kind !== "converge") return false;
   const { have, resolution } = task.recipe;
-  return !have || (["cpus", "memoryMiB", "hostDiskMiB"] as const).some((it) => resolution[it] > have[it]);
+  return !have || outgrows(resolution, have);
 }
 
 function takesRoomFrom({ quiet, creates, changes, fitNow }: GroupTasks, { moves }: GroupTasks): boolean {

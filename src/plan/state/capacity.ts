@@ -1,4 +1,5 @@
 import type { MarkRules } from "../../model/mark.js";
+import { pendingMove } from "../../model/pending.js";
 import type { PlacementHost, PlacementVm, Resources, Snapshot } from "../../placement/types.js";
 import { roomOf, type Size } from "./holdings.js";
 import { isCopy, isMarked } from "./presence.js";
@@ -41,6 +42,8 @@ export interface PlatformSnapshot extends Snapshot {
   vms: PlacementVm[];
   /** Each guest's entry in `vms`. */
   entries: Map<Guest, PlacementVm>;
+  /** The room that each guest is about to take, whose migration goes on without its runner. */
+  arrivals: Map<Guest, PlacementVm>;
   /** A name for a further entry that no other has. */
   nameFor(name: string): string;
 }
@@ -83,7 +86,22 @@ export function snapshotOf(platform: Platform, world: World): PlatformSnapshot {
     entries.set(guest, entry);
     if (mark) byUid.set(`${mark.uid}\0${guest.host}`, entry);
   }
-  const vms = [...entries.values()];
+  const arrivals = new Map<Guest, PlacementVm>();
+  for (const guest of entries.keys()) {
+    const host = guest.phase === "busy" ? pendingMove(guest.mark)?.to : undefined;
+    const place = `${guest.mark?.uid}\0${host}`;
+    if (!answering.has(host) || byUid.has(place)) continue;
+    const entry = {
+      name: nameFor(`${guest.name} on its way`),
+      host,
+      ...resourcesOf(roomOf(guest)),
+      movable: false,
+      failover: false,
+    };
+    arrivals.set(guest, entry);
+    byUid.set(place, entry);
+  }
+  const vms = [...entries.values(), ...arrivals.values()];
   for (const reservation of world.reservations) {
     const { uid, driver, host } = reservation;
     if (driver !== platform.name || !answering.has(host)) continue;
@@ -91,5 +109,5 @@ export function snapshotOf(platform: Platform, world: World): PlatformSnapshot {
     if (arrived) Object.assign(arrived, largerOf(arrived, resourcesOf(reservation)));
     else vms.push({ name: nameFor("another runner's VM"), host, ...resourcesOf(reservation), movable: false });
   }
-  return { hosts, vms, entries, nameFor };
+  return { hosts, vms, entries, arrivals, nameFor };
 }

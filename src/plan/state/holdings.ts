@@ -30,6 +30,9 @@ export interface Size {
   hostDiskMiB: number;
 }
 
+export const outgrows = (size: Size, present: Size): boolean =>
+  size.cpus > present.cpus || size.memoryMiB > present.memoryMiB || size.hostDiskMiB > present.hostDiskMiB;
+
 /** The room that a guest holds on its host. Until a change is confirmed, that includes the size that a revert returns to. */
 export function roomOf({ phase, cpus, memoryMiB, hostDiskMiB, mark }: Guest): Size {
   if (phase === "retained") return { cpus: 0, memoryMiB: 0, hostDiskMiB };

@@ -4,9 +4,10 @@ import { pollUntil } from "../../../base/wait.js";
 import { isDearer } from "../../../drivers/cost.js";
 import type { Wanted } from "../../../drivers/driver.js";
 import { isDisruptive } from "../../../model/change.js";
-import { firstMark, isPending, restingOn, stillPending } from "../../../model/pending.js";
+import { firstMark, isPending, pendingMove, restingOn, stillPending } from "../../../model/pending.js";
 import type { Allocated } from "../../../plan/fleet/nics.js";
 import { isAdoption, wantVm } from "../../../plan/fleet/want.js";
+import { outgrows } from "../../../plan/state/holdings.js";
 import { goneHostOf, type MarkedGuest } from "../../../plan/state/presence.js";
 import { claimsOf, recordOf, uniqueClaims } from "../../../plan/state/world.js";
 import type { ConvergeTask, Member } from "../../../plan/task.js";
@@ -161,8 +162,21 @@ export class Converge implements Handler {
         `${member.key} has changed since it was planned, and now needs more. Plan again.`,
       );
     if (diff.changes.length === 0) return;
+    this.assertRoomWasJudged(have);
     if (isDisruptive(diff.downtime)) await room.assertRoom();
     await writeVm(session, member, "the change", (driver, context) => driver.converge(have, want, context));
+  }
+
+  /** A migration that was still under way during the plan may have ended on a host where the growth does not fit. */
+  private assertRoomWasJudged(have: MarkedGuest): void {
+    const { recipe, step } = this.task;
+    const isPlaced = this.session.runtime.driver(have.driver).traits.placement === "drover";
+    if (!isPlaced || have.host === step.host || !pendingMove(recipe.have?.mark) || !outgrows(recipe.resolution, have))
+      return;
+    throw new DroverError(
+      "plan-changed",
+      `${step.key} has reached ${have.host} since it was planned, and is to grow. Run it again.`,
+    );
   }
 
   private async awaitAddress(timeoutMs: number): Promise<void> {
