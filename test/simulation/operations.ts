@@ -177,7 +177,10 @@ const restore: Operate = async (runner, signal) => {
     keys: runner.keys,
     allowDataLoss,
   });
-  for (const { key, outcome } of runner.isDisturbed ? [] : result.steps) {
+  for (const { key, outcome, changes } of runner.isDisturbed ? [] : result.steps) {
+    // A rerun only puts a VM back in service if an earlier run has restored it.
+    const isRerun = checker.hasPlanned((step, by) => by !== runner && by.operation === "restore" && step.key === key);
+    if (isRerun && changes.every(({ field }) => field === "unfinished")) continue;
     const vm = ownVms(runner).find((it) => it.key === key);
     const text = (it: Truth | undefined): string | undefined => it?.data?.[it.rootDisk];
     const wasWrittenSince = text(before.get(vm?.id ?? "")) === runner.world.lastText;

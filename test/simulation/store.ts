@@ -56,8 +56,10 @@ export class Stores {
     this.noteLoss();
     // The record was all that said whose these were.
     const used = this.world.members().flatMap(({ addresses }) => addresses);
+    // In a backup it may be that of an earlier VM, whose addresses the pools still hold in its name.
+    const earlier = this.restoredFrom === undefined ? "" : JSON.stringify(record.value);
     for (const [address] of JSON.stringify(await this.inner.list("pools/")).matchAll(/(\d+\.){3}\d+|2001:[\da-f:]+/g))
-      if (!used.includes(address)) this.world.stranded.add(address);
+      if (!used.includes(address) || earlier.includes(`"${address}"`)) this.world.stranded.add(address);
     if (leavesRubbish) this.damaged.add(record.key);
     await this.inner.compareAndSwap(record.key, record.version, leavesRubbish ? "rubbish" : undefined);
   }

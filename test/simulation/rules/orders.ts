@@ -65,6 +65,8 @@ export function judgeRestraint(checker: Checker, change: Change): void {
   if (!isStopped(change) || !actor.applies || member.wish.revert || world.wasAdopted(was.id)) return;
   // A restore takes the guest's set-up back too.
   if (checker.hasPlanned((step, by) => by.operation === "restore" && step.key === was.key)) return;
+  // An apply that did not know of it may have succeeded, and what it was told before that is forgotten here.
+  if (world.stores.hasLost && !declarations.possibly(was.fleet, key, (_, by) => by !== actor)) return;
   const isOtherwise = ({ wish }: Member, { lan }: Actor): boolean =>
     wish.userData !== member.wish.userData || lan.isMoved !== actor.lan.isMoved;
   const isNeeded =
