@@ -1,18 +1,30 @@
 import type { Order } from "./actor.js";
-import { isFromPool, poolsOf } from "./addresses.js";
+import { addressTestsOf, declaredMacOf, isFromPool, poolsOf } from "./addresses.js";
 import { shortfalls } from "./rules/endings.js";
 import { Runner } from "./runner.js";
-import { groupOf, KEPT_DISK, lineageOf, mendImage, type Wish } from "./wish.js";
+import { groupOf, KEPT_DISK, lineageOf, membersOf, mendImage, type Wish } from "./wish.js";
 import type { World } from "./world.js";
 
 const CONVERGES = "A rerun converges";
+
+/** Whether a member is to get a declared address or MAC that another has, as after a shift that was withdrawn. */
+function wantsWhatOthersHave(world: World, wish: Wish): boolean {
+  return membersOf(wish).some((member) => {
+    const [fits] = wish.addressing === "static" ? addressTestsOf(member, world.lan) : [];
+    const others = world.members().filter(({ key }) => lineageOf(key!) !== member.lineage);
+    return others.some(
+      ({ macs, addresses }) => macs.includes(declaredMacOf(member) ?? "") || (fits && addresses.some(fits)),
+    );
+  });
+}
 
 /** The user takes back what can never work, such as a broken image, a contested address or a pin to a gone host. */
 function mend(world: World, wish: Wish, index: number): Wish {
   const isContested =
     wish.firstNumber % 5 !== 0 ||
     world.history.rounds.some(({ edit }) => edit === "borrow addresses") ||
-    world.history.neighbour;
+    world.history.neighbour ||
+    wantsWhatOthersHave(world, wish);
   const hasMovedAddresses = world.checker.hasPlanned((_, by) => by.lan.isMoved);
   return {
     ...wish,
