@@ -130,10 +130,10 @@ test("a kept disk outlives a new image and a delete, and nothing startable stays
 
 test("the escape hatch can change, and one that QEMU or libvirt refuses leaves the guest running as before", async () => {
   const cluster = openCluster(ABRUPT);
+  // libvirt's validator refuses these sections in this order after the devices.
+  const sections = "<on_crash>restart</on_crash><memoryBacking><nosharepages/></memoryBacking>";
   const hatch = (devices: string): Fleet =>
-    single({
-      driverOptions: { libvirt: { xml: `<domain><on_crash>restart</on_crash><devices>${devices}</devices></domain>` } },
-    });
+    single({ driverOptions: { libvirt: { xml: `<domain>${sections}<devices>${devices}</devices></domain>` } } });
   const { host, id } = await applyOne(cluster, hatch("<watchdog model='i6300esb' action='none'/>"));
   const working = hatch("<rng model='virtio'><backend model='random'>/dev/urandom</backend></rng>");
   const vm = await applyOne(cluster, working);

@@ -7,6 +7,7 @@ import { addDevice, diskAt, diskElement, freeTarget, targetsOf } from "../domain
 import { isOwnFile, nameOf, readDomain } from "../domain/domain.js";
 import { type DiskLayout, targetOf } from "../domain/layout.js";
 import { bareMachine, defaultMachine, setCpus, setMemory } from "../domain/machine.js";
+import { formatDefinition } from "../domain/order.js";
 import { type Notes, setRecord } from "../domain/record.js";
 import { assertShared } from "../failover/eligibility.js";
 import { domainTypesOf } from "../plan/abilities.js";
@@ -18,7 +19,7 @@ import { editionOf, nextEdition, rootName, seedName } from "../storage/names.js"
 import { MIB, pathOf, poolNamed, poolsOf, refresh, type Volume } from "../storage/pools.js";
 import { findHolders, type OwnedVolume, ownedVolumes } from "../storage/sweep.js";
 import { growVolume, PATIENT, sizeOf } from "../storage/volumes.js";
-import { formatXml, removeChildren, type XmlElement } from "../xml.js";
+import { removeChildren, type XmlElement } from "../xml.js";
 import { fillData, fillRoot, fillSeed, imageOf, placeData, placeLog, placeNvram } from "./contents.js";
 import { changedMeanwhile, Guest } from "./guest.js";
 import { aliasFor } from "./naming.js";
@@ -88,7 +89,7 @@ export async function defineNew(
   id: string,
   flags: number,
 ): Promise<Guest> {
-  await session.send(CALL.define, formatXml(definition), flags);
+  await session.send(CALL.define, formatDefinition(definition), flags);
   const domain = await readDomain(session, id);
   if (!domain) throw changedMeanwhile(`Domain ${id}`, session.name, "vanished as it was defined");
   return new Guest(site, domain);

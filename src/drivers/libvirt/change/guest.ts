@@ -14,6 +14,7 @@ import {
 } from "../domain/domain.js";
 import { NVRAM_FOLDER } from "../domain/firmware.js";
 import { noteForeignDisks } from "../domain/foreign-disks.js";
+import { formatDefinition } from "../domain/order.js";
 import { type DomainRecord, NAMESPACE, type Notes, PREFIX, recordElement, setRecord } from "../domain/record.js";
 import { dropStandby, keepStandby } from "../failover/standby.js";
 import { findCopies } from "../observe/copies.js";
@@ -70,7 +71,7 @@ export class Guest {
     await this.refresh();
     await this.#leaveFailover(record);
     setRecord(definition, record);
-    await this.session.send(CALL.define, formatXml(definition), shouldValidate ? DEFINE_VALIDATE : 0);
+    await this.session.send(CALL.define, formatDefinition(definition), shouldValidate ? DEFINE_VALIDATE : 0);
     await keepStandby(await this.refresh(isActive(this.domain) ? this.domain : record));
   }
 

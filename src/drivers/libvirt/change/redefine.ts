@@ -3,6 +3,7 @@ import { isDroverError } from "../../../base/errors.js";
 import type { Difference } from "../../diff.js";
 import { DEFAULTS_EDITION } from "../domain/defaults.js";
 import { isActive } from "../domain/domain.js";
+import { formatDefinition } from "../domain/order.js";
 import { packPrevious } from "../domain/previous.js";
 import type { Notes } from "../domain/record.js";
 import type { Want } from "../plan/resolve.js";
@@ -12,7 +13,7 @@ import { CALL } from "../rpc/procedures.js";
 import { readStacks } from "../storage/holdings.js";
 import { baseName } from "../storage/names.js";
 import { poolsOf, volumeOf } from "../storage/pools.js";
-import { element, formatXml, setChild, type XmlElement } from "../xml.js";
+import { element, setChild, type XmlElement } from "../xml.js";
 import { placeLog, placeNvram } from "./contents.js";
 import { rootOf } from "./disks.js";
 import type { Guest } from "./guest.js";
@@ -70,7 +71,7 @@ async function rehearse({ session }: Guest, definition: XmlElement): Promise<voi
   setChild(definition, "uuid", element("uuid", {}, randomUUID()));
   setChild(definition, "metadata", undefined);
   setChild(definition, "sysinfo", undefined);
-  const defining = session.send(CALL.define, formatXml(definition), DEFINE_VALIDATE);
+  const defining = session.send(CALL.define, formatDefinition(definition), DEFINE_VALIDATE);
   // It is taken only if the domain has left the host this very moment.
   const stray = await unlessFault(defining, FAULT.operationFailed);
   if (stray) await session.send(CALL.undefine, stray, UNDEFINE.keepNvram);
