@@ -28,7 +28,7 @@ fi
 options=("$@")
 
 # The suites that start libvirt hosts must share a lane. The rest is divided so that both lanes take about as long.
-first=(openstack package)
+first=(openstack package stores ssh fence images)
 second=()
 for folder in test/real/*/; do
   suite=$(basename "$folder")
