@@ -149,6 +149,18 @@ describe("a history that once broke a promise", () => {
     ).toBeUndefined();
   });
 
+  it("keeps another fleet's address through a lost store and a renamed pool", async () => {
+    const pair = { ...group, ...flags, addressing: "declared MAC" };
+    const rounds = [
+      { ...apply("nothing"), prelude: ["lost store"] },
+      apply("rename pool"),
+      { ...apply("grow"), prelude: ["silence"], pick: 7 },
+    ];
+    const world = { uniqueIds: false, hosts: 2, latencyMs: 0, bootSeconds: 3, firstFaults: [], rounds };
+    const fleets = { groups: [{ ...pair, count: 2 }], neighbour: { ...pair, count: 1 } };
+    expect(await simulate({ ...world, ...fleets } as History)).toBeUndefined();
+  });
+
   it("takes an address again that a paused destroy freed after a rival had reused it", async () => {
     const destroy = { ...apply("nothing", { ...fault("pause", 1, 9), seconds: 45 }), operation: "destroy" };
     expect(await play({}, [destroy], [fault("crash", 1, 5)])).toBeUndefined();

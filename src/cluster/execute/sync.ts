@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { mapLimited } from "../../base/concurrency.js";
 import { isDroverError } from "../../base/errors.js";
 import { sameJson } from "../../base/json.js";
+import type { Mark, MarkAddress } from "../../model/mark.js";
 import { isDeleting, isPending } from "../../model/pending.js";
 import { tasksOf, type Work } from "../../plan/graph.js";
 import type { Census } from "../../plan/state/census.js";
@@ -82,9 +83,12 @@ async function restoreClaims(
   );
   const holders = [...new Set([...foreign, ...own])];
   const contested: Contested[] = [];
-  for (const [pool, { kind }] of runtime.pools) {
+  for (const [pool, { kind, contains }] of runtime.pools) {
+    // Another fleet's mark names a renamed pool by its old name until that fleet is next applied.
+    const isInherited = ({ fleet }: Mark, { pool: earlier, address }: MarkAddress): boolean =>
+      kind !== "ipam" && !censuses.has(fleet) && !runtime.pools.has(earlier ?? pool) && contains(address ?? "");
     const held = holders.flatMap(({ name, mark }) =>
-      addressesIn(mark).flatMap((nic) => (nic.pool === pool ? [{ name, mark, ...nic }] : [])),
+      addressesIn(mark).flatMap((nic) => (nic.pool === pool || isInherited(mark, nic) ? [{ name, mark, ...nic }] : [])),
     );
     const known = await findClaims(
       session,
