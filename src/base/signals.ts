@@ -1,5 +1,6 @@
-import { abortError } from "./errors.js";
-import { linkSignals } from "./wait.js";
+import { setMaxListeners } from "node:events";
+import { abortError, throwIfAborted } from "./errors.js";
+import { type Deadline, linkSignals, timedOut } from "./wait.js";
 
 interface Relay {
   signal: AbortSignal;
@@ -34,4 +35,35 @@ export function abortable<T>(work: Promise<T>, signal: AbortSignal | undefined):
     else waiters.add(stop);
     work.then(resolve, reject).finally(() => waiters.delete(stop));
   });
+}
+
+/** `withDeadline` for calls that come by the thousand. A signal is dear, so it is made only if `work` asks for it. */
+export async function withLazyDeadline<T>(
+  deadline: Deadline & { signal: AbortSignal },
+  work: (signalOf: () => AbortSignal) => Promise<T>,
+): Promise<T> {
+  const { clock, signal, timeoutMs } = deadline;
+  throwIfAborted(signal);
+  const controller = new AbortController();
+  const signalOf = (): AbortSignal => {
+    setMaxListeners(0, controller.signal);
+    return controller.signal;
+  };
+  let giveUp = (_error: unknown): void => {};
+  const stop = (reason: unknown = signal.reason): void => {
+    controller.abort(reason);
+    giveUp(abortError(controller.signal));
+  };
+  const { waiters } = relayOf(signal);
+  waiters.add(stop);
+  const cancel = clock.setTimer(timeoutMs, () => stop(timedOut(deadline)));
+  try {
+    return await new Promise<T>((resolve, reject) => {
+      giveUp = reject;
+      work(signalOf).then(resolve, reject);
+    });
+  } finally {
+    cancel();
+    waiters.delete(stop);
+  }
 }

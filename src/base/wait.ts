@@ -50,15 +50,18 @@ export function untilAborted<T>(work: Promise<T>, signal: AbortSignal | undefine
   });
 }
 
+export const timedOut = ({ timeoutMs, what }: Deadline): DroverError =>
+  new DroverError(
+    "timeout",
+    `Timed out after ${formatDuration(timeoutMs)} waiting for ${typeof what === "string" ? what : what()}.`,
+  );
+
 /** Runs `work` with a signal that fires at the deadline, and stops waiting for it then. */
 export async function withDeadline<T>(deadline: Deadline, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
-  const { clock, signal, timeoutMs, what } = deadline;
+  const { clock, signal, timeoutMs } = deadline;
   throwIfAborted(signal);
   const link = linkSignals(signal);
-  const cancel = clock.setTimer(timeoutMs, () => {
-    const subject = typeof what === "string" ? what : what();
-    link.abort(new DroverError("timeout", `Timed out after ${formatDuration(timeoutMs)} waiting for ${subject}.`));
-  });
+  const cancel = clock.setTimer(timeoutMs, () => link.abort(timedOut(deadline)));
   try {
     return await untilAborted(work(link.signal), link.signal);
   } finally {

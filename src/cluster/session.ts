@@ -2,9 +2,8 @@ import { systemClock } from "../base/clock.js";
 import { DroverError, isDroverError, messageOf, throwIfAborted } from "../base/errors.js";
 import { type Paced, pause } from "../base/pause.js";
 import { retry } from "../base/retry.js";
-import { abortable } from "../base/signals.js";
+import { abortable, withLazyDeadline } from "../base/signals.js";
 import { printable } from "../base/text.js";
-import { withDeadline } from "../base/wait.js";
 import type { Driver, DriverContext } from "../drivers/driver.js";
 import type { Found, Sighting, VmRef } from "../drivers/observed.js";
 import type { HeldLock } from "../identity/locks/locks.js";
@@ -132,26 +131,31 @@ export class Session {
     const { clock, events } = this.runtime;
     // On a virtual clock, a run must repeat exactly.
     if (clock === systemClock) await pause();
-    let own: AbortSignal | undefined;
+    let own: (() => AbortSignal) | undefined;
     try {
-      return await withDeadline({ clock, signal: outer, timeoutMs, what: `${name} to finish ${what}` }, (signal) => {
-        own = signal;
-        return call(this.runtime.driver(name), {
-          signal,
-          clock,
-          beforeWrite: () => {
-            this.assertActive();
-            throwIfAborted(signal);
-          },
-          progress: (activity, done, total) => {
-            if (member) events.emit("progress", { activity, fleet: member.fleet, key: member.key, done, total });
-          },
-          warn: (message) => void this.warnings.add(printable(member ? `${member.key}: ${message}` : message)),
-          once: (key, read) => this.once(`${name}\0${key}`, read),
-        });
-      });
+      return await withLazyDeadline(
+        { clock, signal: outer, timeoutMs, what: `${name} to finish ${what}` },
+        (signalOf) => {
+          own = signalOf;
+          return call(this.runtime.driver(name), {
+            get signal() {
+              return signalOf();
+            },
+            clock,
+            beforeWrite: () => {
+              this.assertActive();
+              throwIfAborted(signalOf());
+            },
+            progress: (activity, done, total) => {
+              if (member) events.emit("progress", { activity, fleet: member.fleet, key: member.key, done, total });
+            },
+            warn: (message) => void this.warnings.add(printable(member ? `${member.key}: ${message}` : message)),
+            once: (key, read) => this.once(`${name}\0${key}`, read),
+          });
+        },
+      );
     } catch (cause) {
-      const isOverdue = cause === own?.reason && !this.signal.aborted;
+      const isOverdue = cause === own?.().reason && !this.signal.aborted;
       if (isDroverError(cause)) throw member && isOverdue ? new WriteTimeout(cause) : cause;
       throw new DroverError("platform", `The driver "${name}" failed in ${what}: ${messageOf(cause)}`, { cause });
     }

@@ -48,14 +48,15 @@ export function compareVm(have: Found, want: Wanted): Difference[] {
     if (to !== undefined && from !== to && !sameJson(from, to))
       found.push({ kind, field: kind, from: from ?? null, to });
   };
+  const compareSize = (kind: DifferenceKind, from: number | undefined, to: number | undefined): void => {
+    if (from !== undefined && to !== undefined && from !== to) compare(kind, formatSize(from), formatSize(to));
+  };
 
   compare("name", have.name, vm.name);
   if (have.mark?.image !== undefined) compare("image", have.mark.image, vm.image);
   compare("cpus", have.cpus, want.cpus);
-  compare("memory", formatSize(have.memoryMiB), formatSize(want.memoryMiB));
-  if (have.rootDiskMiB !== undefined && vm.rootDiskMiB !== undefined) {
-    compare("rootDisk", formatSize(have.rootDiskMiB), formatSize(vm.rootDiskMiB));
-  }
+  compareSize("memory", have.memoryMiB, want.memoryMiB);
+  compareSize("rootDisk", have.rootDiskMiB, vm.rootDiskMiB);
   found.push(...compareDisks(have, want), ...compareNics(have, want));
   // An adopted VM is taken to have been built as declared.
   for (const kind of have.mark ? DIGESTED : []) {
@@ -93,10 +94,10 @@ function compareDisks(have: Found, { vm }: Wanted): Difference[] {
   return found;
 }
 
-const describeNic = ({ network, vlan, mtu, mac }: Omit<FoundNic, "addresses">): string =>
-  [network, vlan && `vlan ${vlan}`, mtu && `mtu ${mtu}`, mac].filter(Boolean).join(", ");
-
 type LinkSettings = { vlan?: number | undefined; mtu?: number | undefined };
+
+const describeNic = ({ network, mac }: Pick<FoundNic, "network" | "mac">, { vlan, mtu }: LinkSettings): string =>
+  [network, vlan && `vlan ${vlan}`, mtu && `mtu ${mtu}`, mac].filter(Boolean).join(", ");
 
 /** The VLAN and MTU that an interface should have: as declared, else as they are, unless Drover had applied them. */
 export function linkSettings(wanted: WantedNic, present: LinkSettings | undefined): LinkSettings {
@@ -110,8 +111,8 @@ function compareNics(have: Found, { nics }: Wanted): Difference[] {
   const found: Difference[] = [];
   for (let item = 0; item < Math.max(nics.length, have.mark?.nics.length ?? 0); item++) {
     const [present, wanted] = [have.nics[item], nics[item]];
-    const from = present ? describeNic(present) : null;
-    const to = wanted ? describeNic({ ...wanted, ...linkSettings(wanted, present) }) : null;
+    const from = present ? describeNic(present, present) : null;
+    const to = wanted ? describeNic(wanted, linkSettings(wanted, present)) : null;
     if (from === to) continue;
     const kind = present && wanted ? "nic-changed" : wanted ? "nic-added" : "nic-removed";
     found.push({ kind, item, field: `networks[${item}]`, from, to });

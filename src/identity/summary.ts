@@ -34,9 +34,9 @@ export function noteWrite(store: Store, prefix: string, key: string): void {
 const pagesOf = (prefix: string): string => `summaries/${encodeURIComponent(prefix)}/`;
 
 /** A page is one text, so that stores do not indent it. A damaged page only costs the reads that it would have saved. */
-function openPage({ value }: StoreEntry): Copy[] {
+function openPage({ value }: StoreEntry, reader: typeof pageSchema): Copy[] {
   try {
-    return z.parse(pageSchema, JSON.parse(String(value)));
+    return z.parse(reader, JSON.parse(String(value)));
   } catch {
     return [];
   }
@@ -51,9 +51,10 @@ function readPages(store: Store, prefix: string, options?: CallOptions): Promise
 
 async function relist(store: Store, prefix: string, pages: StoreEntry[], options?: CallOptions) {
   const known = new Map<string, StoreEntry | null>();
+  const reader = pages.length > 1 ? z.compile(pageSchema) : pageSchema;
   for (const page of pages) {
     if (known.size > 0) await pause();
-    for (const [tag, entry] of openPage(page)) known.set(tag, entry);
+    for (const [tag, entry] of openPage(page, reader)) known.set(tag, entry);
   }
   const { unchanged = [], read = [] } = (await store.relist?.(prefix, known, options)) ?? {};
   const kept = unchanged.map((tag): Copy => [tag, known.get(tag) ?? null]);

@@ -1,3 +1,4 @@
+import { isIPv4 } from "node:net";
 import ipaddr from "ipaddr.js";
 
 /** How one kind of value is written. Every value is a number underneath, so that all pools share their arithmetic. */
@@ -34,7 +35,8 @@ export const INTEGER: Notation = {
 
 export const IPV4: Notation = {
   noun: "an IPv4 address",
-  parse: (text) => (ipaddr.IPv4.isValidFourPartDecimal(text) ? fromBytes(text.split(".").map(Number)) : undefined),
+  parse: (text) =>
+    isIPv4(text) ? BigInt(text.split(".").reduce((sum, byte) => sum * 256 + Number(byte), 0)) : undefined,
   format: (value) => [24n, 16n, 8n, 0n].map((shift) => (value >> shift) & 0xffn).join("."),
 };
 
