@@ -112,6 +112,8 @@ const maintain: Operate = async (runner, signal) => {
     await world.clock.sleep(REBOOT_SECONDS * 1000);
   });
   cluster.on("plan", () => checker.noteNewTurn(runner));
+  const resumed = [...world.halfway];
+  cluster.on("maintenance", ({ host, phase }) => world.halfway[phase === "done" ? "delete" : "add"](host));
   const unmovable = pick % 3 ? "stop" : "refuse";
   const isUndisturbed = (): boolean => !runner.isDisturbed && !runner.isStruck;
   const ran = world.members().filter(({ state }) => state === "running");
@@ -124,7 +126,8 @@ const maintain: Operate = async (runner, signal) => {
     ...(pick % 2 && { atOnce: "auto" }),
   } as const;
   const result = await cluster.maintain(world.hosts.slice(1), work, options).catch((error) => {
-    const isLate = error.code === "blocked" && worked.length > 0 && isUndisturbed() && world.silentHosts().length === 0;
+    const hasBegun = worked.some((host) => !resumed.includes(host));
+    const isLate = error.code === "blocked" && hasBegun && isUndisturbed() && world.silentHosts().length === 0;
     checker.demand(!isLate, "What can be known is refused first", `${worked} was rebooted, and then: ${error.message}`);
     throw error;
   });

@@ -34,6 +34,8 @@ export class World {
   lastText = "";
   /** Addresses that may stay taken with no VM to use them. */
   readonly stranded = new Set<string>();
+  /** The hosts on which maintenance was begun and not finished. */
+  readonly halfway = new Set<string>();
   /** The ids of the VMs that were disowned or made by hand for a fleet to adopt, by lineage. */
   private readonly offered = new Map<string, string>();
   private readonly everOffered = new Set<string>();

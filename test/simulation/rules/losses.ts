@@ -27,6 +27,8 @@ function isAllowed(actor: Actor, key: string, loss: string): boolean {
 export class Losses {
   private readonly kept = new Set<string>();
   private readonly earlierRoots = new Set<string>();
+  /** By root disk, the image that its VM was declared to have when it was adopted. */
+  private readonly adoptedAs = new Map<string, string>();
   /** The members whose host is gone, by lineage, unless the store could not know that they were there. */
   private readonly abandoned = new Map<string, TrueVm>();
 
@@ -63,6 +65,7 @@ export class Losses {
       else if (name === KEPT_DISK && actor.applies && member?.wish.disks.includes(name)) this.kept.add(id);
     }
     if (isSpare(key)) return;
+    if (was?.key === null && member) this.adoptedAs.set(was.rootDisk, member.wish.image);
     if (was) this.judgeData(change, was);
     else this.judgeRebuilding(change);
   }
@@ -79,8 +82,8 @@ export class Losses {
     for (const [id, loss] of disksOf(was)) {
       if (now?.data?.[id] !== undefined && now.data[id] !== was.data?.[id]) this.judgeLoss(change, was, loss);
       if (left.includes(id) || (isRevert && id === was.rootDisk)) continue;
-      const isMeant =
-        !now || (id === was.rootDisk ? was.image !== now.image : !member?.wish.disks.includes(loss.slice(5)));
+      const image = this.adoptedAs.get(id) ?? was.image;
+      const isMeant = !now || (id === was.rootDisk ? image !== now.image : !member?.wish.disks.includes(loss.slice(5)));
       this.checker.demand(isMeant, PROMISE, `${was.name} lost its ${loss}, which is still wanted`);
       this.judgeLoss(change, was, loss);
       if (id === was.rootDisk) this.earlierRoots.add(id);
