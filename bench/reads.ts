@@ -9,6 +9,8 @@ import { startMinio } from "../test/lab/stores/minio.js";
 import { type Figure, report } from "./report.js";
 import { buildBoth } from "./scale/builds.js";
 
+const [FEW_FLEETS, MANY_FLEETS, ROUND] = [40, 100, 16];
+
 const { ours, release } = buildBoth();
 const { stop, ...minio } = await startMinio();
 
@@ -28,8 +30,8 @@ const vm = { image: "debian", networks: [{ network: "br0", pool: "lan" }] };
 const fleetOf = (name: string, count: number): Fleet => ({ name, groups: [{ name, count, vm }] });
 const [one, big] = [fleetOf("one", 1), fleetOf("big", 1000)];
 
-/** The reads of a plan and of an apply: for one VM alone, for 1,000, and for the one beside those. */
-async function measure(dist: string, prefix: string): Promise<Record<"alone" | "many" | "beside", number[]>> {
+/** The reads of a plan and of an apply: for 1,000 VMs, and for one VM beside some other fleets and beside many. */
+async function measure(dist: string, prefix: string): Promise<Record<"large" | "besideFew" | "besideMany", number[]>> {
   const entry = (name: string) => import(pathToFileURL(join(dist, `${name}.js`)).href);
   const [{ createCluster }, { memoryDriver }, { s3Store }] = await Promise.all(["index", "testing", "s3"].map(entry));
   const drivers = [memoryDriver({ hosts: [{ name: "a", cpus: 4096, memory: "8TiB" }] })];
@@ -48,10 +50,20 @@ async function measure(dist: string, prefix: string): Promise<Record<"alone" | "
     }
     return counts;
   }
+  let others = 0;
+  /** Each new fleet costs a read until the next summary is written, so this gives the worst of a round of them. */
+  async function readsBeside(fleets: number): Promise<number[]> {
+    let worst = [0, 0];
+    while (others < fleets) {
+      await run("apply", fleetOf(`other${others++}`, 1));
+      if (fleets - others < ROUND) worst = (await readsOf(one)).map((count, at) => Math.max(count, worst[at] ?? 0));
+    }
+    return worst;
+  }
   await run("apply", one);
-  const alone = await readsOf(one);
+  const besideFew = await readsBeside(FEW_FLEETS);
   await run("apply", big);
-  return { alone, many: await readsOf(big), beside: await readsOf(one) };
+  return { large: await readsOf(big), besideFew, besideMany: await readsBeside(MANY_FLEETS) };
 }
 
 try {
@@ -60,15 +72,15 @@ try {
     ["plan", "apply"].flatMap((call, at): Figure[] => [
       {
         figure: `reads of an empty ${call}, 1,000 VMs`,
-        measured: `${now.many[at]} (the release: ${then.many[at]})`,
+        measured: `${now.large[at]} (the release: ${then.large[at]})`,
         target: "at most 50",
-        met: Number(now.many[at]) <= 50,
+        met: Number(now.large[at]) <= 50,
       },
       {
-        figure: `reads of an empty ${call}, 1 VM alone and beside 1,000`,
-        measured: `${now.alone[at]} and ${now.beside[at]} (the release: ${then.alone[at]} and ${then.beside[at]})`,
+        figure: `reads of an empty ${call}, 1 VM beside ${FEW_FLEETS} fleets, and beside ${MANY_FLEETS} and 1,000 VMs`,
+        measured: `${now.besideFew[at]} and ${now.besideMany[at]} (the release: ${then.besideFew[at]} and ${then.besideMany[at]})`,
         target: "no growth",
-        met: Number(now.beside[at]) <= Number(now.alone[at]),
+        met: Number(now.besideMany[at]) <= Number(now.besideFew[at]),
       },
     ]),
   );

@@ -104,7 +104,7 @@ export function openBooks(store: Store): Books {
       needsFormat2: ({ handsOff }) => handsOff !== undefined,
     }),
     restarted: (fleet) => recordSet(store, `fleets/restarted/${encodeURIComponent(fleet)}/`, text),
-    reservations: recordSet(store, "cluster/reservations/", z.array(reservationSchema)),
+    reservations: recordSet(store, "cluster/reservations/", z.array(reservationSchema), { isLarge: true }),
     cordons: recordSet(store, "cluster/cordons/", z.object({ by: z.optional(text) })),
     outages: recordSet(store, "cluster/outages/", outageSchema),
     maintenance: (runId) => recordSet(store, `cluster/maintenance/${encodeURIComponent(runId)}/`, hostProgressSchema),

@@ -89,7 +89,7 @@ export function recordSet<T>(
   }
 
   async function write(key: string, version: string | undefined, stored: Json | undefined, options?: CallOptions) {
-    if (isLarge) noteWrite(store, prefix, key);
+    if (isLarge) noteWrite(store, prefix, key, stored === undefined);
     try {
       return await store.compareAndSwap(key, version, stored, options);
     } catch (error) {

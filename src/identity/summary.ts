@@ -8,6 +8,8 @@ import { byKey, type Store, type StoreEntry } from "./store.js";
 /** Below this many entries, or this many changes, a summary saves too few reads to be worth its writes. */
 const FEW_ENTRIES = 16;
 const ENTRIES_A_PAGE = 500;
+/** It has an entry or two in every store that a cluster has written to. */
+const SMALL_PREFIX = "cluster/values/";
 
 /** A copy of what a tag stands for. `null` is the marker of a deleted key. */
 type Copy = [tag: string, entry: StoreEntry | null];
@@ -16,19 +18,27 @@ const pageSchema = z.array(
   z.tuple([z.string(), z.nullable(z.object({ key: z.string(), version: z.string(), value: z.custom<Json>() }))]),
 );
 
-/** For each store and prefix, the changes that this process knows a summary to lack, as far as they need counting. */
-const lacking = new WeakMap<Store, Map<string, { listed: number; written: Set<string> }>>();
+/** The changes that this process knows a summary to lack, as far as they need counting. */
+interface Lack {
+  listed: number;
+  written: Set<string>;
+  /** The markers of deleted keys cost reads too, and a plain listing does not show how many there are. */
+  hasDeleted?: boolean;
+}
 
-function lackOf(store: Store, prefix: string): { listed: number; written: Set<string> } {
+const lacking = new WeakMap<Store, Map<string, Lack>>();
+
+function lackOf(store: Store, prefix: string): Lack {
   const prefixes = lacking.get(store) ?? new Map();
   lacking.set(store, prefixes);
   if (!prefixes.has(prefix)) prefixes.set(prefix, { listed: 0, written: new Set() });
   return prefixes.get(prefix);
 }
 
-export function noteWrite(store: Store, prefix: string, key: string): void {
-  const { written } = lackOf(store, prefix);
-  if (written.size < FEW_ENTRIES) written.add(key);
+export function noteWrite(store: Store, prefix: string, key: string, isDeletion: boolean): void {
+  const lack = lackOf(store, prefix);
+  if (lack.written.size < FEW_ENTRIES) lack.written.add(key);
+  lack.hasDeleted ||= isDeletion;
 }
 
 const pagesOf = (prefix: string): string => `summaries/${encodeURIComponent(prefix)}/`;
@@ -77,17 +87,23 @@ export async function listBySummary(store: Store, prefix: string, options?: Call
   return [...kept.flatMap(([, entry]) => entry ?? []), ...read.flatMap(({ entry }) => entry ?? [])].sort(byKey);
 }
 
+/** A store that wraps another to change its keys or values may pass `relist` through unchanged. */
+async function relistsFaithfully(store: Store, copies: Copy[], options?: CallOptions): Promise<boolean> {
+  const sample =
+    copies.find(([, entry]) => entry)?.[1] ??
+    (await store.relist?.(SMALL_PREFIX, new Set(), options))?.read.find(({ entry }) => entry)?.entry;
+  return sample !== undefined && sameJson(sample, await store.get(sample.key, options));
+}
+
 /** Writes the summary anew if many entries have changed, and removes it if few are left. */
 async function summarize(store: Store, prefix: string, options?: CallOptions): Promise<void> {
   const pages = await readPages(store, prefix, options);
   const { kept, read, changes } = await relist(store, prefix, pages, options);
   const copies = [...kept, ...read.flatMap(({ tag, entry }): Copy[] => (tag ? [[tag, entry ?? null]] : []))];
-  const sample = copies.find(([, entry]) => entry)?.[1];
-  if (sample && changes < FEW_ENTRIES) return;
-  // A store that wraps another to change its keys or values may pass `relist` through unchanged.
-  const isFaithful = sample && sameJson(sample, await store.get(sample.key, options));
+  if (copies.length > 0 && changes < FEW_ENTRIES) return;
+  const isWanted = copies.length >= FEW_ENTRIES && (await relistsFaithfully(store, copies, options));
   const stale = new Map(pages.map(({ key, version }) => [key, version]));
-  for (let at = 0; isFaithful && copies.length >= FEW_ENTRIES && at < copies.length; at += ENTRIES_A_PAGE) {
+  for (let at = 0; isWanted && at < copies.length; at += ENTRIES_A_PAGE) {
     const key = pagesOf(prefix) + at / ENTRIES_A_PAGE;
     await store.compareAndSwap(key, stale.get(key), JSON.stringify(copies.slice(at, at + ENTRIES_A_PAGE)), options);
     stale.delete(key);
@@ -98,8 +114,8 @@ async function summarize(store: Store, prefix: string, options?: CallOptions): P
 /** Renews the summaries of those listed or written prefixes that lack many changes. Only a writer may call it. */
 export async function renewSummaries(store: Store, options?: CallOptions): Promise<void> {
   const prefixes = (store.relist && lacking.get(store)) ?? new Map();
-  for (const [prefix, { listed, written }] of [...prefixes]) {
-    if (listed + written.size < FEW_ENTRIES) continue;
+  for (const [prefix, { listed, written, hasDeleted }] of [...prefixes]) {
+    if (!hasDeleted && listed + written.size < FEW_ENTRIES) continue;
     prefixes.delete(prefix);
     await summarize(store, prefix, options);
   }

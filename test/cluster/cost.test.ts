@@ -1,6 +1,7 @@
 import { createCluster, memoryStore } from "drover";
 import { memoryDriver } from "drover/testing";
 import { expect, it } from "vitest";
+import { remoteStore } from "../../src/identity/stores/remote.js";
 import { countingReads } from "../support/reads.js";
 
 const hosts = [{ name: "a", cpus: 4096, memory: "8TiB" }];
@@ -60,4 +61,26 @@ it("has only so many VMs under way at once, however many groups there are", asyn
   const groups = Array.from({ length: 15 }, (_, n) => ({ name: `g${n}`, count: 100, vm: { image: "debian" } }));
   expect((await cluster.apply({ name: "shop", groups })).vms).toHaveLength(1500);
   expect(most).toBe(1100);
+});
+
+it("a plan does not read the marker that each other fleet's finished apply leaves in an object store", async () => {
+  const objects = new Map<string, { content: string; tag: string }>();
+  let [reads, tags] = [0, 0];
+  const open = () =>
+    remoteStore({
+      ...{ name: "the bucket", timeoutMs: 1000, callsAtOnce: 16, listsTags: true, subject: String },
+      read: async (path) => (++reads ? objects.get(path) : undefined),
+      list: async (folder) => ({
+        items: [...objects].flatMap(([path, { tag }]) => (path.startsWith(folder) ? [{ path, tag }] : [])),
+      }),
+      write: async ({ path, over, text }) =>
+        objects.get(path)?.tag === over && Boolean(objects.set(path, { content: text, tag: String(++tags) })),
+      close: async () => {},
+    });
+  const drivers = [memoryDriver({ hosts })];
+  const single = (n: number) => ({ name: `f${n}`, vms: [{ name: `v${n}`, image: "debian" }] });
+  for (let n = 0; n < 50; n++) await createCluster({ drivers, store: open() }).apply(single(n));
+  reads = 0;
+  expect((await createCluster({ drivers, store: open() }).plan(single(0))).steps).toEqual([]);
+  expect(reads).toBeLessThan(25);
 });
