@@ -71,7 +71,9 @@ export function beginChange(
   const earlier = mark.pending?.action === "revert" || mark.pending?.action === "restore" ? undefined : mark.pending;
   // Once an earlier change has been confirmed, a revert can only return to its result.
   const isBaseline = action === "update" && (!earlier || isSettled);
-  const pending = { action, ...earlier, ...(isBaseline && { before: { image, nics, digests }, size }) };
+  // A move says nothing of the hooks that the change is about to run.
+  const entry = earlier?.action === "migrate" ? { ...earlier, action } : earlier;
+  const pending = { action, ...entry, ...(isBaseline && { before: { image, nics, digests }, size }) };
   return { ...mark, heldOn: host ?? undefined, pending };
 }
 

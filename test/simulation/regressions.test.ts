@@ -166,6 +166,17 @@ describe("a history that once broke a promise", () => {
     expect(await play({}, [destroy], [fault("crash", 1, 5)])).toBeUndefined();
   });
 
+  it("returns a member to the balancer whose deletion was cut off on top of a move", async () => {
+    const drain = { ...apply("nothing", fault("crash", 1, 1)), operation: "drain" };
+    const destroy = { ...apply("nothing", fault("crash", 1, 12)), operation: "destroy" };
+    expect(await play({ hooks: "quick" }, [drain, destroy])).toBeUndefined();
+  });
+
+  it("does not take a freed address again for the stale copy that a move left", async () => {
+    const change = { ...apply("other pool", fault("move", 0, 0, 6)), prelude: ["lost store"] };
+    expect(await play({}, [change, apply("nothing")])).toBeUndefined();
+  });
+
   it("gives nobody that address while the host of its holder is silent", async () => {
     const destroy = { ...apply("nothing", { ...fault("pause", 1, 9), seconds: 45 }), operation: "destroy" };
     const rounds = [destroy, { ...apply("nothing"), prelude: ["silence"], pick: 10 }, apply("image")];

@@ -7,7 +7,15 @@ import { isDeleting, isPending } from "../../model/pending.js";
 import { tasksOf, type Work } from "../../plan/graph.js";
 import type { Census } from "../../plan/state/census.js";
 import { isCopy, isMarked, type MarkedGuest, type Presence } from "../../plan/state/presence.js";
-import { addressesIn, type Claim, claimsOf, type FleetState, guestsOf, recordOf } from "../../plan/state/world.js";
+import {
+  addressesIn,
+  type Claim,
+  claimsOf,
+  type FleetState,
+  guestsOf,
+  recordOf,
+  type World,
+} from "../../plan/state/world.js";
 import { type Member, memberOf, type Task } from "../../plan/task.js";
 import type { Survey } from "../observe/world.js";
 import type { Session } from "../session.js";
@@ -59,6 +67,19 @@ export async function reclaim(session: Session, contested: Contested[], members:
   return warnings;
 }
 
+/** The marked guests, without the stopped copies that a migration left behind, whose marks may hold freed addresses. */
+function newestCopies(world: World): MarkedGuest[] {
+  const originals = guestsOf(world)
+    .filter(isMarked)
+    .filter((guest) => !isCopy(guest));
+  const newest = new Map<string, number>();
+  for (const { mark } of originals) newest.set(mark.uid, Math.max(mark.generation, newest.get(mark.uid) ?? 0));
+  return originals.filter(({ mark, state }) => {
+    const recorded = world.fleets.get(mark.fleet)?.records.get(mark.uid)?.mark.generation ?? 0;
+    return state !== "stopped" || mark.generation >= Math.max(recorded, newest.get(mark.uid) ?? 0);
+  });
+}
+
 /**
  * Enters the values that marks hold and the pools lack. Those of every fleet that another store's runner wrote are
  * missing after the loss of a store, and one of our own if a runner freed it as it woke from a pause past its lease.
@@ -70,9 +91,7 @@ async function restoreClaims(
   storeId: string | undefined,
 ): Promise<Contested[]> {
   const { runtime } = session;
-  const foreign = guestsOf(world)
-    .filter(isMarked)
-    .filter((guest) => guest.mark.store !== storeId && guest.phase !== "retained" && !isCopy(guest));
+  const foreign = newestCopies(world).filter(({ mark, phase }) => mark.store !== storeId && phase !== "retained");
   const own = [...censuses.values()].flatMap(({ byUid }) =>
     [...byUid.values()].flatMap((presence): Pick<MarkedGuest, "name" | "mark">[] => {
       if (presence.status === "present") return [presence.guest];
