@@ -177,6 +177,17 @@ describe("a history that once broke a promise", () => {
     expect(await play({}, [change, apply("nothing")])).toBeUndefined();
   });
 
+  it("frees an address that another fleet's run entered in a renamed pool", async () => {
+    const rounds = [
+      { ...apply("rename pool"), prelude: ["silence"] },
+      { ...apply("other pool"), prelude: ["lost store"] },
+    ];
+    const world = { uniqueIds: false, hosts: 2, latencyMs: 0, bootSeconds: 3, firstFaults: [], rounds };
+    const groups = [{ ...group, ...flags, addressing: "declared MAC" }];
+    const neighbour = { ...group, ...flags, count: 1, addressing: "static" };
+    expect(await simulate({ ...world, groups, neighbour } as History)).toBeUndefined();
+  });
+
   it("gives nobody that address while the host of its holder is silent", async () => {
     const destroy = { ...apply("nothing", { ...fault("pause", 1, 9), seconds: 45 }), operation: "destroy" };
     const rounds = [destroy, { ...apply("nothing"), prelude: ["silence"], pick: 10 }, apply("image")];

@@ -11,8 +11,9 @@ import { runGraph } from "./graph.js";
 import { welcomeBack } from "./outages.js";
 import { Progress } from "./progress.js";
 import { reserveFor, whilePlacing, withdrawReservations } from "./reserve.js";
+import { type Contested, reclaim } from "./restore-claims.js";
 import { runGroupRollout } from "./rollout.js";
-import { type Contested, noteKeys, reclaim, syncStore } from "./sync.js";
+import { noteKeys, syncStore } from "./sync.js";
 import { type Executing, recordSettled, updateMark } from "./writes.js";
 
 const REFRESHES_AT_ONCE = 8;
