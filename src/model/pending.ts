@@ -71,8 +71,9 @@ export function beginChange(
   const earlier = mark.pending?.action === "revert" || mark.pending?.action === "restore" ? undefined : mark.pending;
   // Once an earlier change has been confirmed, a revert can only return to its result.
   const isBaseline = action === "update" && (!earlier || isSettled);
-  // A move says nothing of the hooks that the change is about to run.
-  const entry = earlier?.action === "migrate" ? { ...earlier, action } : earlier;
+  // These end without hooks, so they must not stand for a change that is about to run its own.
+  const entry =
+    earlier && ["migrate", "snapshot", "failover"].includes(earlier.action) ? { ...earlier, action } : earlier;
   const pending = { action, ...entry, ...(isBaseline && { before: { image, nics, digests }, size }) };
   return { ...mark, heldOn: host ?? undefined, pending };
 }

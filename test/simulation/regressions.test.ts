@@ -188,6 +188,48 @@ describe("a history that once broke a promise", () => {
     expect(await simulate({ ...world, groups, neighbour } as History)).toBeUndefined();
   });
 
+  it("returns a sick member to the balancer whose snapshot was cut off and then deleted", async () => {
+    const snapshot = {
+      ...apply("nothing", fault("crash", 2, 0)),
+      prelude: ["sickness"],
+      operation: "snapshot",
+      pick: 2,
+    };
+    const drop = { ...apply("nothing"), operation: "drop snapshot" };
+    expect(await play({ hooks: "quick" }, [snapshot, apply("nothing"), drop])).toBeUndefined();
+  });
+
+  it("leaves no stale copy of a VM that is deleted during a move", async () => {
+    const shrink = { ...apply("shrink and resize", fault("crash", 0, 0)), prelude: ["move"], pick: 7 };
+    const drain = { ...apply("resize", { ...fault("power cut", 0, 12), seconds: 600 }), operation: "drain" };
+    expect(await play({}, [shrink, drain])).toBeUndefined();
+  });
+
+  describe("with a store from before a VM was made again and disowned", () => {
+    const disown = (pick: number) => ({ ...apply("nothing"), operation: "disown", pick });
+    const restored = { ...apply("nothing"), prelude: ["restored store"] };
+
+    it("adopts it with the address that it has now", async () => {
+      expect(await play({}, [{ ...apply("nothing"), prelude: ["squatter"] }, disown(1), restored])).toBeUndefined();
+    });
+
+    it("adopts it under its new id", async () => {
+      const rounds = [apply("nothing", fault("deletion", 0, 0)), disown(3), restored];
+      const world = { uniqueIds: true, hosts: 2, latencyMs: 0, bootSeconds: 3, firstFaults: [], rounds };
+      const groups = [{ ...group, ...flags, addressing: "declared MAC" }];
+      expect(await simulate({ ...world, groups } as History)).toBeUndefined();
+    });
+  });
+
+  it("gives an address back to the fleet that took it after the store's backup", async () => {
+    const destroy = { ...apply("nothing", fault("neighbour", 0, 15)), operation: "destroy" };
+    const rounds = [destroy, { ...apply("nothing"), prelude: ["restored store"] }];
+    const firstFaults = [{ ...fault("power cut", 1, 0), seconds: 600 }];
+    const world = { uniqueIds: false, hosts: 2, latencyMs: 0, bootSeconds: 3, firstFaults, rounds };
+    const neighbour = { ...group, ...flags, count: 1, addressing: "declared MAC" };
+    expect(await simulate({ ...world, groups: [{ ...group, ...flags }], neighbour } as History)).toBeUndefined();
+  });
+
   it("gives nobody that address while the host of its holder is silent", async () => {
     const destroy = { ...apply("nothing", { ...fault("pause", 1, 9), seconds: 45 }), operation: "destroy" };
     const rounds = [destroy, { ...apply("nothing"), prelude: ["silence"], pick: 10 }, apply("image")];

@@ -50,7 +50,7 @@ export async function reclaim(session: Session, contested: Contested[], members:
   for (const it of contested) {
     const member = members.find(({ uid }) => uid === it.uid);
     const isHeld = addressesIn(member?.record?.mark ?? { nics: [] }).some(({ address }) => address === it.address);
-    if (member && (!isHeld || (await enter(session, it).catch(() => false)))) continue;
+    if ((member && !isHeld) || (await enter(session, it).catch(() => false))) continue;
     warnings.push(`${it.name} uses ${it.address}, which the store has given to another. Change one of them.`);
   }
   return warnings;
@@ -93,7 +93,18 @@ export async function restoreClaims(
   storeId: string | undefined,
 ): Promise<Contested[]> {
   const { runtime } = session;
-  const foreign = newestCopies(world).filter(({ mark, phase }) => mark.store !== storeId && phase !== "retained");
+  // A restored store may hold, for a VM that is gone, an address that another fleet's VM has had since.
+  const missing = [...censuses.values()].flatMap(({ byUid }) =>
+    [...byUid.values()].filter(({ status }) => status === "absent"),
+  );
+  const vacated = new Set(
+    missing.flatMap(({ record }) => addressesIn(record?.mark ?? { nics: [] }).flatMap(({ address }) => address ?? [])),
+  );
+  const isSuccessor = (mark: Mark): boolean =>
+    vacated.size > 0 && addressesIn(mark).some(({ address = "" }) => vacated.has(address));
+  const foreign = newestCopies(world).filter(
+    ({ mark, phase }) => (mark.store !== storeId || isSuccessor(mark)) && phase !== "retained",
+  );
   const own = [...censuses.values()].flatMap(({ byUid }) =>
     [...byUid.values()].flatMap((presence): Pick<MarkedGuest, "name" | "mark">[] => {
       if (presence.status === "present") return [presence.guest];

@@ -1,6 +1,6 @@
 import { suggest } from "../../base/text.js";
 import type { DesiredFleet, DesiredGroup, DesiredVm } from "../../model/desired.js";
-import type { Mark } from "../../model/mark.js";
+import type { Mark, MarkNic } from "../../model/mark.js";
 import type { Census } from "../state/census.js";
 import {
   describeCopies,
@@ -97,7 +97,12 @@ function indexStrangers(world: World): Map<string, Guest[]> {
 
 type Finding = { guest: Guest } | { blocked: string } | { refused: string } | undefined;
 
-function findAdoptee(vm: DesiredVm, strangers: Map<string, Guest[]>, world: World, isRecorded: boolean): Finding {
+function findAdoptee(
+  vm: DesiredVm,
+  strangers: Map<string, Guest[]>,
+  world: World,
+  recorded: Mark | undefined,
+): Finding {
   if (!vm.adopt) return undefined;
   const { id } = vm.adopt;
   const onDriver = (name: string): boolean => vm.driver === undefined || vm.driver === name;
@@ -116,7 +121,7 @@ function findAdoptee(vm: DesiredVm, strangers: Map<string, Guest[]>, world: Worl
   if (guest?.mark)
     return { refused: `VM ${guest.id} carries a copy of the mark of "${guest.mark.key}". Remove that first.` };
   // A VM that was adopted and later deleted is created again, and its old id means nothing.
-  if (isRecorded && id !== undefined) return undefined;
+  if (recorded && id !== undefined && !(guest && isSameMachine(guest, recorded))) return undefined;
   if (guest) return { guest };
   return id === undefined
     ? undefined
@@ -138,7 +143,7 @@ function findExisting(
   const twin = strangers.get(`name:${vm.name}`)?.find(({ unreadableMark: it }) => it && it.fleet === undefined);
   if (twin) return { blocked: describeUnreadable(twin) };
   if (!presence && census.doubt) return { blocked: census.doubt };
-  return findAdoptee(vm, strangers, world, presence?.record?.created === true);
+  return findAdoptee(vm, strangers, world, presence?.record?.created ? presence.record.mark : undefined);
 }
 
 /** What an adopted VM takes over from the mark of a machine that it is not: only the addresses that it shows. */
@@ -148,6 +153,19 @@ function bequeath(mark: Mark, { nics }: Guest): Mark {
     mac,
   }));
   return { ...mark, image: undefined, disks: [], digests: {}, nics: inUse };
+}
+
+/** The mark that a machine once had, without any address that it has since exchanged for another. */
+function withoutGivenUp(mark: Mark, { nics }: Guest): Mark {
+  const isGivenUp = ({ mac, address }: MarkNic): boolean => {
+    const shown = nics.find((nic) => nic.mac === mac)?.addresses ?? [];
+    return (
+      address !== undefined &&
+      !shown.includes(address) &&
+      shown.some((it) => it.includes(":") === address.includes(":"))
+    );
+  };
+  return { ...mark, nics: mark.nics.map((nic) => (isGivenUp(nic) ? { mac: nic.mac, ipv6: nic.ipv6 } : nic)) };
 }
 
 function lastMarkOf(
@@ -164,7 +182,8 @@ function lastMarkOf(
   }
   const recorded = presence?.record?.mark;
   const mark = recorded ?? (have && disowned.get(`${have.driver}/${have.id}`));
-  if (!mark || !have || isSameMachine(have, mark)) return mark;
+  if (!mark || !have) return mark;
+  if (isSameMachine(have, mark)) return withoutGivenUp(mark, have);
   const inherited = bequeath(mark, have);
   return recorded || inherited.nics.some(({ address }) => address !== undefined) ? inherited : undefined;
 }

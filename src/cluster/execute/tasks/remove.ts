@@ -1,4 +1,5 @@
-import { DroverError } from "../../../base/errors.js";
+import { DroverError, isDroverError } from "../../../base/errors.js";
+import { pendingMove } from "../../../model/pending.js";
 import { claimsOf, guestOf, recordOf, uniqueClaims } from "../../../plan/state/world.js";
 import type { RemoveTask } from "../../../plan/task.js";
 import type { ChangeContext } from "../../../rollout/job.js";
@@ -6,6 +7,7 @@ import { decide } from "../../observe/members.js";
 import { assertRemovable } from "../../observe/removals.js";
 import { isVm } from "../../observe/views.js";
 import { type Executing, type Handler, markPending, persist, release, saveRecord } from "../writes.js";
+import { migrateHandler } from "./migrate.js";
 
 /** Deletes one VM. Its values are freed, and its record dropped, only once it is confirmed gone. */
 export function removeHandler(executing: Executing, task: RemoveTask): Handler {
@@ -40,6 +42,23 @@ export function removeHandler(executing: Executing, task: RemoveTask): Handler {
     member.guest = retained && guestOf(retained, member.driver);
   }
 
+  /** Until a move has ended, no copy counts as stale, and one would outlive the VM. A silent host is no reason to wait. */
+  async function endEarlierMove(room: ChangeContext): Promise<void> {
+    const move = migrateHandler(executing, {
+      ...task,
+      kind: "migrate",
+      to: undefined,
+      disruptive: false,
+      hooks: false,
+    });
+    try {
+      await move.change(room);
+      await move.commit();
+    } catch (error) {
+      if (!isDroverError(error, "unreachable")) throw error;
+    }
+  }
+
   return {
     async prepare() {
       claims = member.record?.claims ?? [];
@@ -47,7 +66,10 @@ export function removeHandler(executing: Executing, task: RemoveTask): Handler {
       const guest = await markPending(executing, member, "delete");
       if (guest.mark) await saveRecord(session, member, recordOf(guest, guest.mark, claims));
     },
-    change: (room) => persist(session, member, () => removeOnce(room)),
+    async change(room) {
+      if (isVm(member) && pendingMove(member.guest?.mark)) await endEarlierMove(room);
+      await persist(session, member, () => removeOnce(room));
+    },
     async commit() {
       await release(session, claims);
       await saveRecord(session, member, undefined);
