@@ -18,7 +18,8 @@ let reads = 0;
 const counter = createServer((incoming, outgoing) => {
   const { method, headers, url } = incoming;
   if (method === "GET" || method === "HEAD") reads++;
-  const passOn = request(`${minio.endpoint}${url}`, { method, headers }, (answer) =>
+  // MinIO drops a connection after it refuses a write, so none is reused.
+  const passOn = request(`${minio.endpoint}${url}`, { method, headers, agent: false }, (answer) =>
     answer.pipe(outgoing.writeHead(answer.statusCode ?? 502, answer.headers)),
   );
   incoming.pipe(passOn);
