@@ -1,5 +1,13 @@
 import { expect, onTestFinished, test } from "vitest";
-import { allVolumes, cleanUpAfterEach, defineByHand, expectNoChanges, lab, openCluster } from "./harness.js";
+import {
+  allVolumes,
+  cleanUpAfterEach,
+  defineByHand,
+  expectNoChanges,
+  lab,
+  openCluster,
+  untilCalibrated,
+} from "./harness.js";
 
 cleanUpAfterEach();
 
@@ -32,7 +40,7 @@ test("the first plan of a discovered estate only adopts, and its apply changes n
   await lab.shell(
     "host1",
     `cd ${IMAGES} && ${create} -F qcow2 -b base.qcow2 middle && ${create} -F qcow2 -b middle top &&
-     ${create} ${luks} locked 1500K && ${create} odd 1M && virsh pool-refresh default`,
+     ${untilCalibrated(`${create} ${luks} locked 1500K`)} && ${create} odd 1M && virsh pool-refresh default`,
   );
   await lab.virsh("host1", ["define", "/dev/stdin"], AWKWARD);
   const address = await lab.boot("host2", "web", 100);

@@ -170,3 +170,7 @@ export const adopted = (spec: Partial<VmSpec> = {}): Fleet => ({
   name: "shop",
   vms: [{ name: "db", adopt: true, ...spec }],
 });
+
+/** Repeats a command that makes a LUKS image. qemu-img times its key derivation, and fails if that fits in one clock tick. */
+export const untilCalibrated = (command: string): string =>
+  `(for try in $(seq 20); do ${command} && exit; done; exit 1)`;

@@ -17,6 +17,7 @@ import {
   single,
   stamp,
   stopped,
+  untilCalibrated,
   withXml,
 } from "./harness.js";
 
@@ -133,7 +134,7 @@ test("an encrypted disk is never copied, and on shared storage moves only to a h
   const luks = "--object secret,id=s,data=test -o encrypt.format=luks,encrypt.key-secret=s,encrypt.iter-time=10";
   await lab.shell(
     "host1",
-    `cd /var/lib/libvirt && qemu-img create -f qcow2 ${luks} images/locked 1M && cp images/locked shared/`,
+    `cd /var/lib/libvirt && ${untilCalibrated(`qemu-img create -f qcow2 ${luks} images/locked 1M`)} && cp images/locked shared/`,
   );
   const disk = (folder: string): string =>
     `<disk type='file'><driver name='qemu' type='qcow2'/><source file='/var/lib/libvirt/${folder}/locked'><encryption format='luks'><secret type='passphrase' uuid='${uuid}'/></encryption></source><target dev='vdb'/></disk>`;
