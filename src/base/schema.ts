@@ -70,6 +70,9 @@ function wording(issue: z.core.$ZodRawIssue): string {
   }
 }
 
+// zod copies this and sets `async`. Adding a field to a copy is several times as dear as setting one.
+const PARSING = { error: wording, async: false };
+
 const isWrongKind = (issues: Issue[]): boolean =>
   issues.some(({ code, path }) => path.length === 0 && (code === "invalid_type" || code === "invalid_value"));
 
@@ -86,9 +89,20 @@ function toProblems(issue: Issue, base: string): Problem[] {
   return [{ path, message: issue.message }];
 }
 
+const USES_BEFORE_COMPILING = 300;
+const usesOf = new WeakMap<z.ZodMiniType, { count: number; reader: z.ZodMiniType }>();
+
+/** For a schema that may be read by the thousand. Compiling costs milliseconds, so it waits until that is the case. */
+export function compiledOnceBusy<T>(schema: z.ZodMiniType<T>): z.ZodMiniType<T> {
+  const uses = usesOf.get(schema) ?? { count: 0, reader: schema };
+  if (uses.count === 0) usesOf.set(schema, uses);
+  if (++uses.count === USES_BEFORE_COMPILING) uses.reader = z.compile(schema);
+  return uses.reader as z.ZodMiniType<T>;
+}
+
 /** The parsed value, or every fault with its path under `path`. */
 export function check<T>(schema: z.ZodMiniType<T>, input: unknown, path = ""): { value?: T; problems: Problem[] } {
-  const result = z.safeParse(schema, input, { error: wording });
+  const result = z.safeParse(schema, input, PARSING);
   if (result.success) return { value: result.data, problems: [] };
   return { problems: result.error.issues.flatMap((issue) => toProblems(issue, path)) };
 }

@@ -1,6 +1,6 @@
 import { DroverError } from "../base/errors.js";
 import { isPlainObject } from "../base/json.js";
-import { check } from "../base/schema.js";
+import { check, compiledOnceBusy } from "../base/schema.js";
 import type { Mark, UnreadableMark } from "./mark.js";
 import { KNOWN_FIELDS, markSchema } from "./mark-schema.js";
 
@@ -96,7 +96,7 @@ export function decodeMark(encoded: string): { mark: Mark } | { unreadableMark: 
   const { drover: format, ...fields } = data;
   if (typeof format === "number" && format > NEWEST_FORMAT) return newer(`has format ${format}`);
   if (format !== 1 && format !== NEWEST_FORMAT) return damaged("it has no format version");
-  const { value: mark, problems } = check(markSchema, fields);
+  const { value: mark, problems } = check(compiledOnceBusy(markSchema), fields);
   if (!mark) {
     const isNewAction = format === NEWEST_FORMAT && problems.every(({ path }) => path === "pending.action");
     return isNewAction ? newer("shows an unknown kind of unfinished work") : damaged(`see ${problems[0]?.path}`);

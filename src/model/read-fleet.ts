@@ -1,7 +1,7 @@
 import * as z from "zod/mini";
 import type { Problem } from "../base/errors.js";
 import { isPlainObject } from "../base/json.js";
-import { check, joinPath } from "../base/schema.js";
+import { check, compiledOnceBusy, joinPath } from "../base/schema.js";
 import { suggest } from "../base/text.js";
 import type { Fleet, GroupSpec, MemberOverride, VmSpec, VmTemplate } from "./fleet.js";
 import { fleetShape, groupShape, overrideShape, templateShape, vmShape } from "./fleet-schema.js";
@@ -9,6 +9,8 @@ import { LIMITS } from "./limits.js";
 
 type Shape = Record<string, z.ZodMiniType>;
 type Reader = (input: unknown, path: string) => unknown;
+
+const anyList = z.array(z.unknown());
 
 /** A fleet whose unreadable VMs and groups are holes, so that the others keep their positions. */
 export interface SalvagedFleet extends Omit<Fleet, "vms" | "groups"> {
@@ -45,7 +47,7 @@ export function readFleet(input: unknown, problems: Problem[]): SalvagedFleet | 
   }
 
   function readValue<T>(schema: z.ZodMiniType<T>, value: unknown, path: string): T | undefined {
-    const checked = check(schema, value, path);
+    const checked = check(compiledOnceBusy(schema), value, path);
     for (const problem of checked.problems) problems.push(problem);
     return checked.value;
   }
@@ -57,7 +59,7 @@ export function readFleet(input: unknown, problems: Problem[]): SalvagedFleet | 
         problems.push({ path, message: `The limit is ${LIMITS.vms} entries.` });
         return undefined;
       }
-      return readValue(z.array(z.unknown()), value, path)?.map((item, index) => read(item, `${path}[${index}]`));
+      return readValue(anyList, value, path)?.map((item, index) => read(item, `${path}[${index}]`));
     };
   const template: Reader = (value, path) => readObject<VmTemplate>(templateShape, value, path);
   const vms = listOf((value, path) => readObject<VmSpec>(vmShape, value, path));

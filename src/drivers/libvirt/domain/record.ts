@@ -1,5 +1,6 @@
 import * as z from "zod/mini";
 import { DroverError } from "../../../base/errors.js";
+import { compiledOnceBusy } from "../../../base/schema.js";
 import type { Mark, UnreadableMark } from "../../../model/mark.js";
 import { decodeMark, encodeMark } from "../../../model/mark-format.js";
 import { childOf, childrenOf, element, ensureChild, removeChildren, textOf, type XmlElement } from "../xml.js";
@@ -81,7 +82,7 @@ function isOurs(node: XmlElement): boolean {
 
 function decodeNotes(encoded: string): Notes | undefined {
   try {
-    return z.parse(notesSchema, JSON.parse(encoded));
+    return z.parse(compiledOnceBusy(notesSchema), JSON.parse(encoded));
   } catch {
     return undefined;
   }
