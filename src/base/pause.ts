@@ -26,5 +26,14 @@ export function pause(): Promise<void> | undefined {
   return undefined;
 }
 
+const ITEMS_BETWEEN_PAUSES = 200;
+
+/** `map` over a list that may be long. */
+export async function mapPausing<T, R>(items: readonly T[], change: (item: T) => R): Promise<R[]> {
+  const results: R[] = [];
+  for (const item of items) if (results.push(change(item)) % ITEMS_BETWEEN_PAUSES === 0) await pause();
+  return results;
+}
+
 /** Pure work that may be long. It yields wherever its caller may pause. */
 export type Paced<T> = Generator<void, T>;

@@ -1,9 +1,9 @@
-import * as z from "zod/mini";
+import type * as z from "zod/mini";
 import type { CallOptions } from "../base/call.js";
 import { DroverError, isDroverError } from "../base/errors.js";
 import { type Json, sameJson } from "../base/json.js";
-import { pause } from "../base/pause.js";
-import { check, parse } from "../base/schema.js";
+import { mapPausing } from "../base/pause.js";
+import { check, compiledOnceBusy, parse } from "../base/schema.js";
 import { printable } from "../base/text.js";
 import { damaged, FORMAT, openFormat } from "./format.js";
 import type { Store, StoreEntry } from "./store.js";
@@ -42,9 +42,6 @@ export interface RecordTraits<T> {
   needsFormat2?: (value: T) => boolean;
 }
 
-const RECORDS_BETWEEN_PAUSES = 200;
-const WORTH_COMPILING = 500;
-
 /** Each lost race is another runner's progress, so only a broken store comes near this. */
 export const MOST_RACES = 1000;
 
@@ -64,8 +61,9 @@ export function recordSet<T>(
   const newest = needsFormat2 ? 2 : FORMAT;
   const subject = (key: string): string => `The record ${JSON.stringify(key)}`;
 
-  function open({ key, value: stored }: StoreEntry, reader = schema): T {
-    const { value, problems } = check(reader, openFormat(stored, subject(key), newest).data, "data");
+  function open({ key, value: stored }: StoreEntry): T {
+    const { data } = openFormat(stored, subject(key), newest);
+    const { value, problems } = check(compiledOnceBusy(schema), data, "data");
     if (problems.length === 0) return value as T;
     const faults = problems.slice(0, 3).map(({ path, message }) => `${path} (${message})`);
     throw damaged(subject(key), `see ${faults.join(", ")}`);
@@ -79,7 +77,7 @@ export function recordSet<T>(
   /** Fields that a later release added to `earlier` are carried over, in the format that they came in. */
   function seal(key: string, next: T, earlier?: { entry: StoreEntry; known: T }): Json {
     // What could not be read back must not be written.
-    parse(schema, next, subject(key));
+    parse(compiledOnceBusy(schema), next, subject(key));
     const format = needsFormat2?.(next) ? 2 : FORMAT;
     if (!earlier) return { format, data: next as Json };
     const { format: earlierFormat, data, ...envelope } = earlier.entry.value as Record<string, Json>;
@@ -110,14 +108,11 @@ export function recordSet<T>(
       write(prefix + name, version, next === undefined ? undefined : seal(prefix + name, next), options),
     get: async (name, options) => (await read(name, options))?.value,
     async list(options) {
-      const entries = await (isLarge ? listBySummary(store, prefix, options) : store.list(prefix, options));
-      const records = new Map<string, T>();
-      const reader = entries.length < WORTH_COMPILING ? schema : z.compile(schema);
-      for (const entry of entries) {
-        records.set(entry.key.slice(prefix.length), open(entry, reader));
-        if (records.size % RECORDS_BETWEEN_PAUSES === 0) await pause();
-      }
-      return records;
+      const opened = (entry: StoreEntry): { key: string; value: T } => ({ key: entry.key, value: open(entry) });
+      const records = isLarge
+        ? await listBySummary(store, prefix, opened, options)
+        : await mapPausing(await store.list(prefix, options), opened);
+      return new Map(records.map(({ key, value }) => [key.slice(prefix.length), value]));
     },
     async update(name, change, options) {
       const key = prefix + name;

@@ -39,6 +39,18 @@ describe.each([
     expect(reads.count).toBeLessThanOrEqual(6);
   });
 
+  it("reports a record that its schema refuses, for as long as the store has that version", async () => {
+    const store = await filled(open());
+    const small = recordSet(store, "numbers/", z.number().check(z.lt(39)), { isLarge: true });
+    await expect(small.list()).rejects.toMatchObject({
+      code: "damaged-data",
+      message: expect.stringContaining("numbers/n39"),
+    });
+
+    await numbers(store, false).update("n39", () => 0);
+    expect([...(await small.list())]).toEqual([...(await numbers(store, false).list())]);
+  });
+
   it("is passed over when it is damaged, and goes when its records do", async () => {
     const store = await filled(open());
     const [page] = await store.list("summaries/");
