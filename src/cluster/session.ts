@@ -2,7 +2,7 @@ import { systemClock } from "../base/clock.js";
 import { DroverError, isDroverError, messageOf, throwIfAborted } from "../base/errors.js";
 import { type Paced, pause } from "../base/pause.js";
 import { retry } from "../base/retry.js";
-import { abortable, withLazyDeadline } from "../base/signals.js";
+import { abortable, withLazyDeadline, withLazySignal } from "../base/signals.js";
 import { printable } from "../base/text.js";
 import type { Driver, DriverContext } from "../drivers/driver.js";
 import type { Found, Sighting, VmRef } from "../drivers/observed.js";
@@ -137,10 +137,7 @@ export class Session {
         { clock, signal: outer, timeoutMs, what: `${name} to finish ${what}` },
         (signalOf) => {
           own = signalOf;
-          return call(this.runtime.driver(name), {
-            get signal() {
-              return signalOf();
-            },
+          const context = withLazySignal<Omit<DriverContext, "signal">>(signalOf, {
             clock,
             beforeWrite: () => {
               this.assertActive();
@@ -152,6 +149,7 @@ export class Session {
             warn: (message) => void this.warnings.add(printable(member ? `${member.key}: ${message}` : message)),
             once: (key, read) => this.once(`${name}\0${key}`, read),
           });
+          return call(this.runtime.driver(name), context);
         },
       );
     } catch (cause) {

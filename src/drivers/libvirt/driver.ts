@@ -1,6 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { DroverError, throwIfAborted } from "../../base/errors.js";
-import { type LinkedController, linkSignals, untilAborted } from "../../base/wait.js";
+import { DroverError } from "../../base/errors.js";
 import type { Driver, DriverContext } from "../driver.js";
 import { converge } from "./change/converge.js";
 import { claimGuest, type Guest } from "./change/guest.js";
@@ -10,6 +9,7 @@ import { assessRemoval } from "./change/removal.js";
 import { discard, remove } from "./change/remove.js";
 import { confirm, revert } from "./change/settle.js";
 import { Host } from "./connect/host.js";
+import { withOwnSignal } from "./connect/own-signal.js";
 import { Site } from "./connect/site.js";
 import { describeGuest } from "./discovery/describe.js";
 import { readDomain } from "./domain/domain.js";
@@ -60,26 +60,8 @@ export function libvirt(options: LibvirtOptions): Driver {
   const settings = readOptions(options);
   const hosts = settings.hosts.map((host) => new Host(host));
 
-  const run = async <T>(context: DriverContext, work: (site: Site) => Promise<T>): Promise<T> => {
-    throwIfAborted(context.signal);
-    // Many waits listen at once, and past ten listeners on the caller's signal Node prints a warning.
-    // So they get a signal of their own, made at first use: a plan makes a call for each VM, and few of those wait.
-    let link: LinkedController | undefined;
-    const passOnAbort = (): void => void (context.signal.aborted && link?.abort(context.signal.reason));
-    const own: DriverContext = {
-      get signal() {
-        link ??= linkSignals();
-        passOnAbort();
-        return link.signal;
-      },
-      clock: context.clock,
-      beforeWrite: () => context.beforeWrite(),
-      progress: (...report) => context.progress(...report),
-      warn: (message) => context.warn?.(message),
-      once: (key, read) => context.once(key, read),
-    };
-    return untilAborted(work(new Site(hosts, settings, own)), context.signal).finally(passOnAbort);
-  };
+  const run = <T>(context: DriverContext, work: (site: Site) => Promise<T>): Promise<T> =>
+    withOwnSignal(context, (own) => work(new Site(hosts, settings, own)));
   const withGuest = <T>(have: LibvirtFound, context: DriverContext, work: (guest: Guest) => Promise<T>) =>
     run(context, async (site) => work(await claimGuest(site, have)));
   const change = (have: LibvirtFound, context: DriverContext, work: (guest: Guest) => Promise<void>) =>
