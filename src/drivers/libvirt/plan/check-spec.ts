@@ -62,13 +62,13 @@ export function checkSpec(vm: DesiredVm, have: LibvirtFound | undefined): Proble
   return problems;
 }
 
-const namesOf = new WeakMap<Inventory<Detail>, Map<string, LibvirtFound[]>>();
+const namesOf = new WeakMap<Inventory<Detail>["found"], Map<string, LibvirtFound[]>>();
 
 /** A name must be free on every host, or the VM could not move. One of the same fleet is on its way out. */
 export function checkName(vm: DesiredVm, have: LibvirtFound | undefined, inventory: Inventory<Detail>): Problem[] {
   if (have?.name === vm.name && have.phase !== "retained") return [];
-  const names = namesOf.get(inventory) ?? groupById(inventory.found, ({ name }) => name);
-  namesOf.set(inventory, names);
+  const names = namesOf.get(inventory.found) ?? groupById(inventory.found, ({ name }) => name);
+  namesOf.set(inventory.found, names);
   const isStranger = ({ id, mark, phase }: LibvirtFound): boolean =>
     id !== have?.id && phase !== "retained" && (mark?.fleet !== vm.fleet || (mark.id ?? id) !== id);
   const stranger = names.get(vm.name)?.find(isStranger);

@@ -79,9 +79,11 @@ function needsOf(vm: DesiredVm, existing: LibvirtFound | undefined, hatch: Resol
   };
 }
 
+const needsNothing = ({ pools, networks, machine }: Needs): boolean => pools.length + networks.length === 0 && !machine;
+
 /** Each host's fit. A host that has fallen silent since it was observed has none. */
 async function fitHosts(sessions: readonly Session[], needs: Needs): Promise<Map<string, Fit | undefined>> {
-  if (needs.pools.length + needs.networks.length === 0 && !needs.machine) return new Map();
+  if (needsNothing(needs)) return new Map();
   const key = `needs/${JSON.stringify(needs)}`;
   const fit = (session: Session): Promise<Fit | undefined> =>
     session.once(key, () =>
@@ -114,28 +116,49 @@ async function measureAdopted(site: Site, { host, id }: LibvirtFound): Promise<R
   return found && { rootDiskMiB: found.rootDiskMiB, disks: found.disks };
 }
 
-async function readFreeSlots(site: Site, { disks = [] }: DesiredVm, have: LibvirtFound): Promise<number | undefined> {
-  if (have.state === "stopped" || disks.every(({ name }) => have.disks.some((disk) => disk.name === name)))
-    return undefined;
+const gainsLiveDisks = ({ disks = [] }: DesiredVm, have: LibvirtFound): boolean =>
+  have.state !== "stopped" && disks.some(({ name }) => !have.disks.some((disk) => disk.name === name));
+
+async function readFreeSlots(site: Site, vm: DesiredVm, have: LibvirtFound): Promise<number | undefined> {
+  if (!gainsLiveDisks(vm, have)) return undefined;
   const ref = { name: have.name, uuid: have.id, id: -1 };
   const xml = await unlessFault(site.on(have.host).read(CALL.domainXml, ref, 0), FAULT.noDomain);
   return xml === undefined ? undefined : countFreeSlots(parseXml(xml));
 }
 
-export async function resolve(site: Site, request: ResolveRequest<Detail>): Promise<Resolution<Resolved> | Refusal> {
-  const { vm, have, inventory, lost } = request;
-  const given = vm.driverOptions.libvirt;
-  const { value: hatch, problems } =
-    given === undefined ? { problems: [] } : check(hatchSchema, given, "driverOptions.libvirt");
-  const refused = [...checkSpec(vm, have), ...checkName(vm, have, inventory), ...problems];
+/** What follows from a spec and its VM alone. */
+interface Question {
+  hatch: Resolved["hatch"];
+  storage: string;
+  needs: Needs;
+  existing: LibvirtFound | undefined;
+  refused: Problem[];
+}
 
-  const existing = have?.detail.isShell ? undefined : have;
-  const { pool } = site.settings;
-  const storage = vm.storage ?? existing?.detail.rootPool ?? pool;
-  const needs = needsOf(vm, existing, hatch, storage);
+/** What the hosts and the image's file say. */
+interface Answer extends Pick<Resolution, "excluded" | "warnings" | "losses"> {
+  imageMiB?: number;
+  localImage?: Resolved["localImage"];
+  adopted?: Resolved["adopted"];
+  freeSlots?: Resolved["freeSlots"];
+  isStandbyStale?: boolean | undefined;
+}
+
+const needsRoot = ({ pools }: Needs): boolean => pools[0]?.path === "storage";
+
+/** Whether no host has to be asked, as for most VMs of most plans. */
+const isAnswered = ({ vm, lost }: ResolveRequest<Detail>, { needs, existing, refused }: Question): boolean =>
+  existing?.mark !== undefined &&
+  refused.length === 0 &&
+  needsNothing(needs) &&
+  !(lost || vm.failover || gainsLiveDisks(vm, existing));
+
+async function ask(site: Site, request: ResolveRequest<Detail>, question: Question): Promise<Answer | Refusal> {
+  const { vm, have, inventory, lost } = request;
+  const { hatch, storage, needs, existing } = question;
+  const refused = [...question.refused];
   const { image } = vm;
-  const needsRoot = needs.pools[0]?.path === "storage";
-  const needsFile = needsRoot && image !== undefined && isLocalImage(image);
+  const needsFile = needsRoot(needs) && image !== undefined && isLocalImage(image);
   const file = needsFile ? await site.context.once(`libvirt/file/${image}`, () => inspectImage(image)) : undefined;
   if (typeof file === "string") refused.push({ path: "image", message: file });
   const localImage = typeof file === "object" ? file : undefined;
@@ -159,31 +182,59 @@ export async function resolve(site: Site, request: ResolveRequest<Detail>): Prom
       excluded[host] = fit?.problems.map(({ message }) => message).join("; ") ?? "it does not answer";
   }
   const adopted = existing && !existing.mark ? await measureAdopted(site, existing) : undefined;
-  const imageMiB = Math.max(fileMiB, ...[...fits.values()].map((fit) => fit?.imageMiB ?? 0));
+  return {
+    excluded,
+    warnings: [
+      ...new Set([...deciding.values()].flatMap((fit) => fit?.warnings.map((text) => `${vm.name} ${text}`) ?? [])),
+      ...(salvage?.warnings ?? []),
+    ],
+    ...(salvage && { losses: salvage.losses }),
+    imageMiB: Math.max(fileMiB, ...[...fits.values()].map((fit) => fit?.imageMiB ?? 0)),
+    localImage,
+    adopted,
+    freeSlots: existing && (await readFreeSlots(site, vm, { ...existing, ...adopted })),
+    isStandbyStale: failover?.isStandbyStale,
+  };
+}
+
+export async function resolve(site: Site, request: ResolveRequest<Detail>): Promise<Resolution<Resolved> | Refusal> {
+  const { vm, have, inventory, lost } = request;
+  const given = vm.driverOptions.libvirt;
+  const { value: hatch, problems } =
+    given === undefined ? { problems: [] } : check(hatchSchema, given, "driverOptions.libvirt");
+  const refused = [...checkSpec(vm, have), ...checkName(vm, have, inventory), ...problems];
+  const existing = have?.detail.isShell ? undefined : have;
+  const { pool } = site.settings;
+  const storage = vm.storage ?? existing?.detail.rootPool ?? pool;
+  const needs = needsOf(vm, existing, hatch, storage);
+
+  const question = { hatch, storage, needs, existing, refused };
+  const answer = isAnswered(request, question) ? {} : await ask(site, request, question);
+  if ("refused" in answer) return answer;
+
+  const {
+    excluded = {},
+    warnings = [],
+    losses,
+    imageMiB,
+    localImage,
+    adopted,
+    freeSlots,
+    isStandbyStale = false,
+  } = answer;
   const rootMiB = vm.rootDiskMiB ?? (imageMiB || existing?.rootDiskMiB) ?? 0;
-  const inDefaultPool = [{ sizeMiB: rootMiB, storage }, ...(vm.disks ?? [])].filter(
-    (disk) => (disk.storage ?? storage) === pool,
+  const declaredMiB = (vm.disks ?? []).reduce(
+    (sum, disk) => sum + ((disk.storage ?? storage) === pool ? disk.sizeMiB : 0),
+    storage === pool ? rootMiB : 0,
   );
-  const declaredMiB = inDefaultPool.reduce((sum, { sizeMiB }) => sum + sizeMiB, 0);
+  const rootStorage = needsRoot(needs) ? storage : undefined;
   return {
     cpus: vm.cpus ?? existing?.cpus ?? DEFAULT_CPUS,
     memoryMiB: vm.memoryMiB ?? existing?.memoryMiB ?? DEFAULT_MEMORY_MIB,
     hostDiskMiB: Math.max(declaredMiB, existing?.hostDiskMiB ?? 0),
     excluded,
-    warnings: [
-      ...new Set([...deciding.values()].flatMap((fit) => fit?.warnings.map((text) => `${vm.name} ${text}`) ?? [])),
-      ...userDataWarnings(vm, userFields(vm.cloudInit)),
-      ...(salvage?.warnings ?? []),
-    ],
-    ...(salvage && { losses: salvage.losses }),
-    resolved: {
-      hatch,
-      localImage,
-      rootStorage: needsRoot ? storage : undefined,
-      adopted,
-      freeSlots: existing && (await readFreeSlots(site, vm, { ...existing, ...adopted })),
-      isLost: lost !== undefined,
-      isStandbyStale: failover?.isStandbyStale ?? false,
-    },
+    warnings: [...warnings, ...userDataWarnings(vm, userFields(vm.cloudInit))],
+    resolved: { hatch, localImage, rootStorage, adopted, freeSlots, isLost: lost !== undefined, isStandbyStale },
+    ...(losses && { losses }),
   };
 }
