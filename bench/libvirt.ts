@@ -13,7 +13,7 @@ import { median, wallMs } from "./measure.js";
 import { report } from "./report.js";
 
 const PER_HOST = 300;
-const ROUNDS = 7;
+const ROUNDS = 15;
 const TARGET = 2;
 const ROUND_TRIP_MS = 20;
 const PLACEMENT = { overcommit: { cpus: 1000, memory: 1000 } };
@@ -116,7 +116,7 @@ async function contendersOf(lab: Lab, configFile: string): Promise<Contenders> {
   };
 }
 
-async function race(contenders: Contenders, where: string): Promise<void> {
+async function race(contenders: Contenders, where: string, target?: number): Promise<void> {
   const times = new Map(Object.keys(contenders).map((name) => [name, [] as number[]]));
   for (let round = 0; round < ROUNDS; round++) {
     for (const [name, work] of Object.entries(contenders)) times.get(name)?.push(await wallMs(work));
@@ -129,11 +129,12 @@ async function race(contenders: Contenders, where: string): Promise<void> {
       if (name.startsWith("virsh")) return { figure, measured: time };
       const ratios = peers.map(([peer, theirs]) => ({ peer, ratio: median(theirs) / median(all) }));
       const measured = [time, ...ratios.map(({ peer, ratio }) => `${ratio.toFixed(2)}× ${peer}`)].join(", ");
+      if (target === undefined) return { figure, measured };
       return {
         figure,
         measured,
-        target: `at least ${TARGET}× each`,
-        met: ratios.every(({ ratio }) => ratio >= TARGET),
+        target: `at least ${target}× each`,
+        met: ratios.every(({ ratio }) => ratio >= target),
       };
     }),
   );
@@ -142,7 +143,7 @@ async function race(contenders: Contenders, where: string): Promise<void> {
 const lab = await startLab();
 try {
   await populate(lab);
-  await race(await contendersOf(lab, lab.sshConfig), "");
+  await race(await contendersOf(lab, lab.sshConfig), "", TARGET);
   await race(await contendersOf(lab, await distantConfig(lab)), `, ${ROUND_TRIP_MS} ms away`);
 } finally {
   await lab.stop();

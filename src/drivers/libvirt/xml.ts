@@ -83,7 +83,7 @@ export function formatXml(node: XmlElement | string): string {
 
 const ENTITIES = new Map(Object.entries({ lt: "<", gt: ">", amp: "&", quot: '"', apos: "'" }));
 const OPENING = /<[^\s<>/="'!?&]+/y;
-const ATTRIBUTE = /\s+([^\s<>/="'&]+)\s*=\s*(?:'([^'<]*)'|"([^"<]*)")/y;
+const ATTRIBUTE = /\s+[^\s<>/="'&]+\s*=\s*(?:'[^'<]*'|"[^"<]*")/y;
 const TAG_END = /\s*\/?>/y;
 const OTHER = /<!--[\s\S]*?-->|<\?[\s\S]*?\?>|<!\[CDATA\[([\s\S]*?)\]\]>/y;
 const DEEPEST = 256;
@@ -98,11 +98,6 @@ export function decode(text: string): string {
     if (character === undefined) throw malformed('write "&" as "&amp;"');
     return character;
   });
-}
-
-function matchAt(pattern: RegExp, text: string, at: number): RegExpExecArray | null {
-  pattern.lastIndex = at;
-  return pattern.exec(text);
 }
 
 function isAt(pattern: RegExp, text: string, at: number): boolean {
@@ -131,7 +126,8 @@ export function parseXml(text: string): XmlElement {
       continue;
     }
     if (!isAt(OPENING, text, tag)) {
-      const other = matchAt(OTHER, text, tag);
+      OTHER.lastIndex = tag;
+      const other = OTHER.exec(text);
       if (!other) throw malformed(`the "<" at character ${tag} starts no tag`);
       if (other[1]) parent.children.push(other[1]);
       at = OTHER.lastIndex;
@@ -139,9 +135,11 @@ export function parseXml(text: string): XmlElement {
     }
     at = OPENING.lastIndex;
     const node: XmlElement = { name: text.slice(tag + 1, at), attributes: {}, children: [] };
-    for (let pair = matchAt(ATTRIBUTE, text, at); pair; pair = matchAt(ATTRIBUTE, text, at)) {
-      at = ATTRIBUTE.lastIndex;
-      node.attributes[pair[1] as string] = decode(pair[2] ?? pair[3] ?? "");
+    for (; isAt(ATTRIBUTE, text, at); at = ATTRIBUTE.lastIndex) {
+      const equals = text.indexOf("=", at);
+      const closing = ATTRIBUTE.lastIndex - 1;
+      const opening = text.indexOf(text.charAt(closing), equals);
+      node.attributes[text.slice(at + 1, equals).trim()] = decode(text.slice(opening + 1, closing));
     }
     if (!isAt(TAG_END, text, at)) throw malformed(`the tag at character ${tag} is broken`);
     at = TAG_END.lastIndex;

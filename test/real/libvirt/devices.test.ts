@@ -179,3 +179,19 @@ test("the plan says what is declared and will not take effect", async () => {
   ];
   expect(warnings).toEqual(expected.map((pattern) => expect.stringMatching(pattern)));
 });
+
+test("a plan sees the present size of each disk of a stopped VM, and a root disk whose file has gone", async () => {
+  const cluster = openCluster(ABRUPT);
+  const fleet = stopped({ rootDisk: "64MiB", disks: [{ name: "data", size: "1MiB" }] });
+  await applyOne(cluster, fleet);
+  await expectNoChanges(cluster, fleet);
+  const [root, data] = [await fileOf("host1", "db", "vda"), await fileOf("host1", "db", "vdb")];
+
+  await lab.shell("host1", `qemu-img resize ${root} 96M && qemu-img resize ${data} 3M`);
+  await expect(cluster.plan(fleet)).rejects.toThrow(/at least "96MiB".*at least "3MiB"/s);
+
+  await lab.shell("host1", `rm ${root}`);
+  const { steps, warnings } = await cluster.plan(stopped({ disks: [{ name: "data", size: "3MiB" }] }));
+  expect(steps).toEqual([]);
+  expect(warnings).toEqual([expect.stringMatching(/root disk of db cannot be read/)]);
+});

@@ -1,5 +1,5 @@
 import type { Session } from "../connect/session.js";
-import { LIST_DOMAINS, PAUSED, STATE, STATS_STATE, STOPPED, XML } from "../rpc/constants.js";
+import { LIST_DOMAINS, PAUSED, STATE, STATS, STOPPED, XML } from "../rpc/constants.js";
 import { FAULT, unlessFault } from "../rpc/errors.js";
 import { CALL, type DomainRef, paramOf } from "../rpc/procedures.js";
 import { readName } from "../storage/names.js";
@@ -53,7 +53,7 @@ export async function listIds(session: Session, flags: number): Promise<Set<stri
 /** Reads a host's domains, or those with the given uuids. No call here waits for a guest or for QEMU. */
 export async function readDomains(session: Session, ids?: ReadonlySet<string>): Promise<Domain[]> {
   const [stats, transient, autostart, saved] = await Promise.all([
-    session.read(CALL.domainStats, [], STATS_STATE, 0),
+    session.read(CALL.domainStats, [], STATS.state, 0),
     listIds(session, LIST_DOMAINS.transient),
     listIds(session, LIST_DOMAINS.autostart),
     listIds(session, LIST_DOMAINS.managedSave),

@@ -18,6 +18,7 @@ import { CALL } from "../rpc/procedures.js";
 import { baseName } from "../storage/names.js";
 import { MIB, type Pool, volumeOf } from "../storage/pools.js";
 import { sizeOf } from "../storage/volumes.js";
+import type { Sizes } from "./stopped-sizes.js";
 
 /** What planning needs to know of a domain beyond its `Found`. */
 export interface Detail {
@@ -106,29 +107,25 @@ export async function measure(domain: Domain, disk: DiskLayout, pools: readonly 
   return size ?? (await unlessFault(session.send(CALL.blockInfo, ref, disk.target, 0)))?.capacity;
 }
 
-/** What the core is told of a domain. Sizes are in bytes, by target. */
-export function toFound(domain: Domain, pools: readonly Pool[], sizes: ReadonlyMap<string, number>): LibvirtFound {
+/** What the core is told of a domain. */
+export function toFound(domain: Domain, pools: readonly Pool[], sizes: Sizes): LibvirtFound {
   const { ref, session, mark, unreadableMark, notes } = domain;
   const mibOf = ({ target }: DiskLayout): number => Math.ceil((sizes.get(target) ?? 0) / MIB);
   const root = domain.disks.find(({ role }) => role === "root");
   const data = managedDisks(domain);
   const isShell = Boolean(mark && (notes.retired || notes.building));
-  const isInDefaultPool = (disk: DiskLayout): boolean => volumeOf(disk, pools)?.pool.name === session.settings.pool;
-  return {
+  const managed = (root ? [root, ...data] : data).map((disk) => ({ disk, pool: volumeOf(disk, pools)?.pool.name }));
+  const { phase, reason } = phaseOf(domain);
+  const found: LibvirtFound = {
     id: ref.uuid,
     name: nameOf(domain),
     host: session.name,
     state: stateOf(domain),
-    ...phaseOf(domain),
-    ...(mark && { mark }),
-    ...(unreadableMark && { unreadableMark }),
-    ...(hasMigratedAway(domain) && { migratedAway: true }),
+    phase,
     cpus: notes.retired ? 0 : domain.cpus,
     memoryMiB: notes.retired ? 0 : domain.memoryMiB,
-    hostDiskMiB: [...(root ? [root] : []), ...data].filter(isInDefaultPool).reduce((sum, disk) => sum + mibOf(disk), 0),
-    ...(root && sizes.has(root.target) && { rootDiskMiB: mibOf(root) }),
+    hostDiskMiB: managed.reduce((sum, { disk, pool }) => sum + (pool === session.settings.pool ? mibOf(disk) : 0), 0),
     autostart: domain.autostart,
-    ...(domain.description !== undefined && { description: domain.description }),
     tags: notes.tags ?? [],
     disks: data
       .filter(({ target }) => (mark && !isShell) || sizes.has(target))
@@ -141,12 +138,12 @@ export function toFound(domain: Domain, pools: readonly Pool[], sizes: ReadonlyM
     detail: {
       isShell,
       firmware: domain.firmware,
-      rootPool: root && volumeOf(root, pools)?.pool.name,
+      rootPool: root && managed[0]?.pool,
       hasForeignRoot: root && !isOwnFile(domain, root.origin),
       otherDisks: domain.disks.filter((disk) => !data.includes(disk)).map(({ name }) => name),
-      disks: [...(root ? [root] : []), ...data].map((disk) => ({
+      disks: managed.map(({ disk, pool }) => ({
         name: disk === root ? undefined : disk.name,
-        pool: volumeOf(disk, pools)?.pool.name,
+        pool,
         isMeasured: sizes.has(disk.target),
         isLocal: disk.type !== "network",
         isEncrypted: disk.isEncrypted,
@@ -156,17 +153,30 @@ export function toFound(domain: Domain, pools: readonly Pool[], sizes: ReadonlyM
       nics: domain.nics,
     },
   };
+  if (mark) found.mark = mark;
+  if (root && sizes.has(root.target)) found.rootDiskMiB = mibOf(root);
+  if (reason) found.reason = reason;
+  if (unreadableMark) found.unreadableMark = unreadableMark;
+  if (hasMigratedAway(domain)) found.migratedAway = true;
+  if (domain.description !== undefined) found.description = domain.description;
+  return found;
 }
 
-/** Measures a domain's disks and describes it. A stranger's are left out, unless it `isWanted` for adoption. */
-export async function describeDomain(domain: Domain, pools: readonly Pool[], isWanted = true): Promise<LibvirtFound> {
+/** Measures the disks that are not `known`, and describes the domain. A stranger's are left out, unless it `isWanted` for adoption. */
+export async function describeDomain(
+  domain: Domain,
+  pools: readonly Pool[],
+  isWanted = true,
+  known?: Sizes,
+): Promise<LibvirtFound> {
   const isIncoming = isInTransit(domain) && domain.isTransient;
   const roots = domain.disks.filter(({ role }) => role === "root");
-  const sizes = new Map<string, number>();
+  const sizes = new Map(known);
   const read = async (disk: DiskLayout): Promise<void> => {
     const size = await measure(domain, disk, pools);
     if (size !== undefined) sizes.set(disk.target, size);
   };
-  if ((isWanted || domain.mark) && !isIncoming) await Promise.all([...roots, ...managedDisks(domain)].map(read));
+  const unmeasured = [...roots, ...managedDisks(domain)].filter(({ target }) => !sizes.has(target));
+  if ((isWanted || domain.mark) && !isIncoming && unmeasured.length > 0) await Promise.all(unmeasured.map(read));
   return toFound(domain, pools, sizes);
 }

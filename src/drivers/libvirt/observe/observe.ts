@@ -8,6 +8,7 @@ import { addAddresses } from "./addresses.js";
 import { groupById, mergeEnds, needsSecondLook, type Seen } from "./copies.js";
 import { type Detail, describeDomain, type LibvirtFound } from "./found.js";
 import { findRemnants } from "./remnants.js";
+import { measureStopped, type Sizes } from "./stopped-sizes.js";
 
 // A well agent answers in milliseconds. A plan does not wait for any other; a rollout, which asks again, hardly does.
 const AGENT_PATIENCE_MS = { observe: 250, lookup: 1500 };
@@ -19,8 +20,9 @@ async function see(
   pools: readonly Pool[],
   depth: keyof typeof AGENT_PATIENCE_MS,
   needsAddresses?: NeedsAddresses,
+  sizes?: Sizes,
 ): Promise<Seen> {
-  const found = await describeDomain(domain, pools, depth === "lookup");
+  const found = await describeDomain(domain, pools, depth === "lookup", sizes);
   if (needsAddresses?.(found) ?? true) await addAddresses(domain, found, AGENT_PATIENCE_MS[depth]);
   return { domain, found };
 }
@@ -36,7 +38,10 @@ async function readHost(session: Session, needsAddresses?: NeedsAddresses): Prom
     readPools(session),
     readDomains(session),
   ]);
-  const seen = await Promise.all(domains.map((domain) => see(domain, pools, "observe", needsAddresses)));
+  const sizes = await measureStopped(session, domains, pools);
+  const seen = await Promise.all(
+    domains.map((domain) => see(domain, pools, "observe", needsAddresses, sizes.get(domain.ref.uuid))),
+  );
   const free = pools.find(({ name }) => name === session.settings.pool)?.freeMiB;
   const host = {
     name: session.name,

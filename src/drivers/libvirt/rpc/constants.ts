@@ -7,7 +7,8 @@ export const STOPPED = { migrated: 4 } as const;
 export const LIST_DOMAINS = { transient: 8, managedSave: 256, autostart: 1024 } as const;
 /** The flag for active pools, networks and interfaces. */
 export const LIST_ACTIVE = 2;
-export const STATS_STATE = 1;
+export const STATS = { state: 1, block: 32 } as const;
+export const STATS_OF = { inactive: 2, noWait: 2 ** 29 } as const;
 
 export const AFFECT = { live: 1, config: 2 } as const;
 export const XML = { secure: 1, inactive: 2, migratable: 8 } as const;
