@@ -12,6 +12,7 @@ const definedKeys = (object: Record<string, unknown>): string[] =>
 
 /** JSON with sorted keys, so that equal values give equal text. */
 export function canonicalJson(value: unknown): string {
+  if (value === undefined) return "null";
   if (Array.isArray(value)) return `[${value.map(canonicalJson).join(",")}]`;
   if (!isPlainObject(value)) return JSON.stringify(value) ?? "null";
   const keys = definedKeys(value);
@@ -24,10 +25,12 @@ export function sameJson(a: unknown, b: unknown): boolean {
   if (Array.isArray(a) && Array.isArray(b)) return a.length === b.length && a.every((it, at) => sameJson(it, b[at]));
   if (!isPlainObject(a) || !isPlainObject(b)) return canonicalJson(a) === canonicalJson(b);
   let unmatched = 0;
-  for (const value of Object.values(b)) if (value !== undefined) unmatched++;
-  for (const key of Object.keys(a)) {
-    if (a[key] === undefined) continue;
-    if (!Object.hasOwn(b, key) || b[key] === undefined || !sameJson(a[key], b[key])) return false;
+  for (const key in b) if (b[key] !== undefined) unmatched++;
+  for (const key in a) {
+    const value = a[key];
+    if (value === undefined) continue;
+    const other = b[key];
+    if (value !== other && (other === undefined || !Object.hasOwn(b, key) || !sameJson(value, other))) return false;
     unmatched--;
   }
   return unmatched === 0;

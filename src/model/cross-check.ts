@@ -9,30 +9,33 @@ export function checkAcrossVms(fleet: DesiredFleet): Problem[] {
   const problems: Problem[] = [];
   const vms = fleet.groups.flatMap(({ members, spares }) => [...members, ...spares]);
   const holders = new Map<string, DesiredVm>();
-  const claim = (vm: DesiredVm, what: string, field: string, remedy: string): boolean => {
+  const [byKey, byName] = [new Map<string, DesiredVm>(), new Map<string, DesiredVm>()];
+  const clash = (vm: DesiredVm, holder: DesiredVm, what: string, field: string, remedy: string): void => {
+    const message = `Duplicate ${what}: ${fleet.pathOf(holder, "") || "another VM"} has it too. ${remedy}`;
+    problems.push({ path: fleet.pathOf(vm, field), message });
+  };
+  const claim = (vm: DesiredVm, what: string, field: string, remedy: string): void => {
     const holder = holders.get(what);
-    if (!holder) holders.set(what, vm);
-    else {
-      const message = `Duplicate ${what}: ${fleet.pathOf(holder, "") || "another VM"} has it too. ${remedy}`;
-      problems.push({ path: fleet.pathOf(vm, field), message });
-    }
-    return !holder;
+    if (holder) clash(vm, holder, what, field, remedy);
+    else holders.set(what, vm);
   };
 
   for (const vm of vms) {
-    const isNewKey = claim(
-      vm,
-      `key ${quote(vm.key)}`,
-      vm.key === vm.name ? "name" : "key",
-      "Keys are unique in a fleet.",
-    );
-    if (isNewKey) claim(vm, `name ${quote(vm.name)}`, "name", "Rename one.");
+    const [keyHolder, namesake] = [byKey.get(vm.key), byName.get(vm.name)];
+    if (keyHolder)
+      clash(vm, keyHolder, `key ${quote(vm.key)}`, vm.key === vm.name ? "name" : "key", "Keys are unique in a fleet.");
+    else {
+      byKey.set(vm.key, vm);
+      if (namesake) clash(vm, namesake, `name ${quote(vm.name)}`, "name", "Rename one.");
+      else byName.set(vm.name, vm);
+    }
     const id = vm.adopt?.id ?? vm.id;
     if (id !== undefined) claim(vm, `id ${quote(vm.driver ? `${vm.driver}/${id}` : id)}`, "id", "Change one.");
     if (vm.id !== undefined && id !== vm.id) {
       problems.push({ path: fleet.pathOf(vm, "id"), message: 'This differs from the id under "adopt". Remove one.' });
     }
     vm.networks?.forEach(({ network, vlan, address, mac, ipv6 }, index) => {
+      if (!(address ?? mac ?? ipv6)) return;
       const segment = `${quote(network)}${vlan ? ` VLAN ${vlan}` : ""}`;
       for (const [field, fixed] of [
         ["address", address],
@@ -47,7 +50,7 @@ export function checkAcrossVms(fleet: DesiredFleet): Problem[] {
   for (const vm of vms) {
     vm.formerly.forEach((former, index) => {
       const field = `formerly[${index}]`;
-      if (!holders.has(`key ${quote(former)}`)) claim(vm, `former key ${quote(former)}`, field, "Remove one.");
+      if (!byKey.has(former)) claim(vm, `former key ${quote(former)}`, field, "Remove one.");
       else {
         const message = `${quote(former)} is listed as both a current and a former key. Apply the rename first, then reuse it.`;
         problems.push({ path: fleet.pathOf(vm, field), message });

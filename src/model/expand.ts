@@ -33,10 +33,12 @@ export function distinctProblems(problems: readonly Problem[]): Problem[] {
   return [...new Map(problems.map((problem) => [`${problem.path}\0${problem.message}`, problem])).values()];
 }
 
-const countedName = ({ namePattern = "{group}-{n}" }: SalvagedGroup, groupName: string, number: number): string =>
-  namePattern.replace(/\{group\}|\{n(?::(\d))?\}/g, (token, width: string | undefined) =>
+function countedName({ namePattern }: SalvagedGroup, groupName: string, number: number): string {
+  if (namePattern === undefined) return `${groupName}-${number}`;
+  return namePattern.replace(/\{group\}|\{n(?::(\d))?\}/g, (token, width: string | undefined) =>
     token === "{group}" ? groupName : String(number).padStart(Number(width ?? 0), "0"),
   );
+}
 
 /** The layers that are each counted member's own: its name, its former keys, and its override. */
 function countedMembers(group: SalvagedGroup, path: string, problems: Problem[]): Layer[][] {
@@ -68,6 +70,12 @@ function countedMembers(group: SalvagedGroup, path: string, problems: Problem[])
     }
   }
   return [...members.values()];
+}
+
+/** The name of a VM that declares nothing else of its own. */
+function nameIfAlone([first, second]: Layer[]): string | undefined {
+  const spec = first?.spec as VmSpec;
+  return second || Object.keys(spec).length > 1 ? undefined : spec.name;
 }
 
 /** A listed member whose key holds the group's name was renamed with the group. */
@@ -122,11 +130,27 @@ function expand(source: SalvagedFleet, origin: Origin | undefined, problems: Pro
     for (const { path, message } of found) problems.push({ path: pathOf(vm, path), message });
     return vm;
   };
+  /** VMs that differ only in their names are read once, and share their parts. */
+  const buildAll = (inherited: Inherited, members: Layer[][], home: Pick<DesiredVm, "group">): DesiredVm[] => {
+    let model: DesiredVm | undefined;
+    return members.map((own) => {
+      const name = nameIfAlone(own);
+      if (name === undefined) return build(inherited, own, home);
+      model ??= build(inherited, own, home);
+      const vm = { ...model, name, key: name };
+      origins.set(vm, [...inherited.layers, ...own]);
+      return vm;
+    });
+  };
   const defaults = inherit([{ path: "defaults", spec: source.defaults }]);
   const listed = (specs: (VmSpec | undefined)[] = [], path: string): Layer[] =>
     specs.flatMap((spec, index) => (spec ? [{ path: `${path}[${index}]`, spec }] : []));
 
-  const loose = listed(source.vms, "vms").map((layer) => build(defaults, [layer], {}));
+  const loose = buildAll(
+    defaults,
+    listed(source.vms, "vms").map((layer) => [layer]),
+    {},
+  );
   const groups: DesiredGroup[] = [
     { name: null, formerly: [], path: "", policy: source.rollout ?? {}, after: [], members: loose, spares: [] },
   ];
@@ -140,7 +164,7 @@ function expand(source: SalvagedFleet, origin: Origin | undefined, problems: Pro
     const inherited = inherit([...defaults.layers, { path: `${path}.vm`, spec: group.vm }]);
     const { name, formerly = [], spread = "prefer", spreadOver, after = [], rollout: policy = {} } = group;
     const home = { group: { name, size: own.length, spread, spreadOver } };
-    const members = own.map((layers) => build(inherited, layers, home));
+    const members = buildAll(inherited, own, home);
     const surge = Math.min(resolveAmount(policy.surge ?? 0, own.length, "up"), own.length);
     const spares = Array.from({ length: surge }, (_, n) => ({
       path,

@@ -73,8 +73,8 @@ function lostVmOf({ presence }: Subject): LostVm | undefined {
   return { id, name, host: presence.lostHost, cpus, memoryMiB, mark };
 }
 
-async function resolveSubject(session: Session, subject: Subject, findings: Findings): Promise<Candidate[]> {
-  const { vm, have, platform } = subject;
+async function resolveSubject(session: Session, subject: Subject, findings: Findings): Promise<Candidate | undefined> {
+  const { vm, group, platform, member, presence, have, previous } = subject;
   const inventory = { hosts: platform.hosts, found: platform.guests, silent: platform.silent };
   try {
     const resolution = await session.read(platform.name, `the check of ${vm.key}`, (it, context) =>
@@ -82,15 +82,15 @@ async function resolveSubject(session: Session, subject: Subject, findings: Find
     );
     if ("refused" in resolution) {
       for (const { path, message } of resolution.refused) findings.refuse(vm, path, message);
-      return [];
+      return undefined;
     }
-    const candidate: Candidate = { resolution, ...subject };
+    const candidate: Candidate = { vm, group, platform, member, presence, have, previous, resolution };
     if (have && mayMove(candidate)) candidate.mobility = await assessMove(session, have);
-    return [candidate];
+    return candidate;
   } catch (error) {
     if (!isDroverError(error, "unreachable")) throw error;
     findings.block(vm, error.message);
-    return [];
+    return undefined;
   }
 }
 
@@ -184,9 +184,8 @@ export async function planFleet(
       { world, pools: runtime.pools, holdings, doubt: census.doubt },
       findings,
     );
-    const candidates = (
-      await mapLimited(subjects, READS_AT_ONCE, (it) => resolveSubject(session, it, findings))
-    ).flat();
+    const resolved = await mapLimited(subjects, READS_AT_ONCE, (it) => resolveSubject(session, it, findings));
+    const candidates = resolved.filter((candidate) => candidate !== undefined);
 
     const { placement } = runtime.settings;
     const after =

@@ -38,6 +38,8 @@ function cloudInitDigests(uid: string, cloudInit: DesiredCloudInit, earlier: Mar
   return { cloudInit: written, ...(written !== plain && { plainCloudInit: seal(written) }) };
 }
 
+const PLAIN_FIELDS = ["addressing", "driverOptions", "cpuModel", "firmware", "storage"] as const;
+
 /** Salted digests of what is declared and cannot be read back from a platform. */
 export function digestsOf({ vm, uid, driverType, previous }: Recipe, nics: WantedNic[] | undefined): Mark["digests"] {
   const { cloudInit, cpuModel, firmware, storage } = vm;
@@ -51,7 +53,8 @@ export function digestsOf({ vm, uid, driverType, previous }: Recipe, nics: Wante
   const declared = { addressing, driverOptions: vm.driverOptions[driverType], cpuModel, firmware, storage };
   const digests = { ...previous?.digests };
   if (cloudInit) Object.assign(digests, cloudInitDigests(uid, cloudInit, digests));
-  for (const [field, value] of Object.entries(declared)) {
+  for (const field of PLAIN_FIELDS) {
+    const value = declared[field];
     if (value !== undefined) digests[field] = digest(uid, field, value);
   }
   return digests;

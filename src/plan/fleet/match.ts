@@ -48,6 +48,8 @@ export interface MatchInput {
 
 /** The key's own VM if there is one, else that of a former key. Doubt about any of them wins over absence. */
 function findStanding(vm: DesiredVm, census: Census): [key: string, presence: Presence] | undefined {
+  const own = census.byKey.get(vm.key);
+  if (own?.status === "present") return [vm.key, own];
   const known = [vm.key, ...vm.formerly].flatMap((key): [string, Presence][] => {
     const presence = census.byKey.get(key);
     return presence ? [[key, presence]] : [];
@@ -62,7 +64,6 @@ function choosePlatform(
   world: World,
   findings: Findings,
 ): Platform | undefined {
-  const all = [...world.platforms.values()];
   const name = vm.driver ?? existing;
   if (existing !== undefined && name !== existing) {
     findings.refuse(
@@ -72,13 +73,16 @@ function choosePlatform(
     );
     return undefined;
   }
+  const named = name === undefined ? undefined : world.platforms.get(name);
+  if (named) return named;
+  const all = [...world.platforms.values()];
   const hints: ((platform: Platform) => boolean)[] = [
-    (platform) => name === undefined || platform.name === name,
-    ({ hosts }) => name === undefined && hosts.some((host) => host.name === vm.placement.host),
-    ({ type }) => name === undefined && type in vm.driverOptions,
+    () => true,
+    ({ hosts }) => hosts.some((host) => host.name === vm.placement.host),
+    ({ type }) => type in vm.driverOptions,
   ];
   const chosen = hints.map((hint) => all.filter(hint)).find(({ length }) => length === 1)?.[0];
-  if (chosen) return chosen;
+  if (chosen && name === undefined) return chosen;
   const fault = name === undefined ? "The cluster has several drivers, so name one." : `There is no driver "${name}".`;
   findings.refuse(vm, "driver", `${fault} ${suggest(name ?? "", [...world.platforms.keys()])}`);
   return undefined;

@@ -23,11 +23,14 @@ function slotsOf(nic: DesiredNic, index: number): [Slot, Slot] | [Slot] {
   return nic.ipv6 ? [first, { nic, index, isIpv6: true, declared: nic.ipv6, path: `${path}.ipv6` }] : [first];
 }
 
+// The members of a group mostly share one list.
+const slotsIn = new WeakMap<readonly DesiredNic[], readonly Slot[]>();
+
 /** Every address of the VM's declared interfaces. */
-export function allSlots({ networks = [] }: DesiredVm): Slot[] {
-  const slots: Slot[] = [];
-  for (const [index, nic] of networks.entries()) slots.push(...slotsOf(nic, index));
-  return slots;
+export function allSlots({ networks }: DesiredVm): readonly Slot[] {
+  if (!networks) return [];
+  if (!slotsIn.has(networks)) slotsIn.set(networks, networks.flatMap(slotsOf));
+  return slotsIn.get(networks) ?? [];
 }
 
 export const heldIn = (nics: readonly MarkNic[] | undefined, { index, isIpv6 }: Slot): MarkAddress | undefined =>

@@ -122,7 +122,7 @@ function* surveyPlatform(
   const { platform, evidenceOf, staleFleets } = index;
   const ours = index.marked.get(census.fleet) ?? [];
   const recorded = [...records.values()].filter(({ driver }) => driver === platform.name);
-  const unseen = recorded.filter(({ mark, id }) => evidenceOf(mark.uid, id).marked.length === 0);
+  const unseen = recorded.filter(({ mark }) => evidenceOf(mark.uid, undefined).marked.length === 0);
   const silent = silencesOn(index, new Set(unseen.map(({ host }) => host)), world.gone);
 
   const isStale = ours.some((guest) => isAheadOfStore(guest, records.get(guest.mark.uid), world.storeId));
@@ -132,12 +132,15 @@ function* surveyPlatform(
 
   for (const uid of new Set([...ours, ...recorded].map(({ mark }) => mark.uid))) {
     const record = records.get(uid);
-    const evidence = evidenceOf(uid, record?.id);
+    const { marked, sameId, remnant } = evidenceOf(uid, record?.id);
     // The VM has passed to another fleet, which now answers for it.
-    if (evidence.marked.some((guest) => guest.mark.fleet !== census.fleet && !isCopy(guest))) continue;
+    if (marked.some((guest) => guest.mark.fleet !== census.fleet && !isCopy(guest))) continue;
     // Without a record, clones are strangers if their original was deleted on purpose or its key has a new VM.
-    if (!record && evidence.marked.every((it) => isCopy(it) && (isTrusted || liveKeys.has(it.mark.key)))) continue;
-    census.byUid.set(uid, judge({ record, silent, traits: platform.traits, gone: world.gone, ...evidence }));
+    if (!record && marked.every((it) => isCopy(it) && (isTrusted || liveKeys.has(it.mark.key)))) continue;
+    census.byUid.set(
+      uid,
+      judge({ record, silent, traits: platform.traits, gone: world.gone, marked, sameId, remnant }),
+    );
     yield;
   }
 

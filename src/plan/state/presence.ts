@@ -60,6 +60,10 @@ export function judge(evidence: Evidence): Presence {
 function chooseCopy(copies: MarkedGuest[], evidence: Evidence): Presence {
   const only = copies.length === 1 ? copies[0] : undefined;
   if (only?.state === "running") return { status: "present", guest: only, stale: [] };
+  if (only?.state === "stopped") {
+    const doubt = evidence.traits.uniqueIds ? undefined : doubtIdleCopy(only, evidence);
+    return doubt ?? { status: "present", guest: only, stale: [] };
+  }
   const conflict = (what: string): Presence => ({
     status: "conflict",
     reason: `${what}: ${describeCopies(copies)}. ${RESOLVE}`,
