@@ -145,12 +145,16 @@ function explainAbsence({ marked, sameId, remnant, record, silent, gone }: Evide
   return { status: "absent", remnant, lostHost: goneHostOf(record, gone, listed?.host ?? record?.host) };
 }
 
-/** The gone host that has the VM's disks, also if a run that was cut off has already chosen another. */
-export const goneHostOf = (
+/** The gone host that has the VM's disks, also if a run that was cut off was moving it there, or has already chosen another. */
+export function goneHostOf(
   record: VmRecord | undefined,
   gone: ReadonlySet<string>,
   lastHost = record?.host,
-): string | undefined => [lastHost ?? undefined, record?.abandons].find((host) => host !== undefined && gone.has(host));
+): string | undefined {
+  const move = pendingMove(record?.mark);
+  const hosts = [lastHost ?? undefined, record?.abandons, move?.to, record?.takeover];
+  return hosts.find((host) => host !== undefined && gone.has(host));
+}
 
 /** Sorts a look's guests so that each uid is judged in constant time. */
 export function indexGuests(

@@ -107,7 +107,7 @@ export function migrateHandler(executing: Executing, { member, to, stops, disrup
     async prepare() {
       if (to === undefined) return;
       await finishEarlier();
-      await updateMark(executing, member, ({ mark, host, state, phase }) => {
+      const guest = await updateMark(executing, member, ({ mark, host, state, phase }) => {
         if (phase === "unconfirmed") {
           throw new DroverError(
             "busy",
@@ -121,6 +121,8 @@ export function migrateHandler(executing: Executing, { member, to, stops, disrup
         if (host === to || host === null) return undefined;
         return beginMove(mark, { from: host, to, cold: disruptive }, state);
       });
+      // If the VM arrives without this runner and that host is then lost, only the store can say where its disks are.
+      if (pendingMove(guest.mark)) await recordSettled(session, member, guest);
     },
     async change(room) {
       if (to !== undefined) await session.withPermit(member, () => move(to, room));
