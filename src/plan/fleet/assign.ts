@@ -89,6 +89,8 @@ class Assigner {
   private snapshot: PlatformSnapshot | undefined;
   /** The VMs that are to move, as they are until then. */
   private readonly unmoved = new Map<Candidate, PlacementVm>();
+  /** Pinned only until they are placed: to their disks, or to a host that was chosen before. `tolerate` counts them. */
+  private readonly steered = new Set<PlacementVm>();
 
   constructor(
     private readonly platform: Platform,
@@ -236,8 +238,8 @@ class Assigner {
         ledger.record(name, undefined);
         const barred = candidate.mobility?.how === "never" ? undefined : candidate.mobility?.excluded;
         const excluded = { ...barred, ...(shortage && { [host]: shortage }) };
-        const pin = entry.pin ?? this.reviewedHost(candidate);
-        movers.set(candidate, Object.assign(entry, size, { host: undefined, excluded, pin }));
+        this.steer(entry, this.reviewedHost(candidate));
+        movers.set(candidate, Object.assign(entry, size, { host: undefined, excluded }));
         needs.set(candidate, need);
       }
     }
@@ -251,6 +253,12 @@ class Assigner {
   private reviewedHost({ vm }: Candidate): string | undefined {
     const host = this.given.reviewedHosts.get(vm.key);
     return this.answers(host) ? host : undefined;
+  }
+
+  private steer(entry: PlacementVm, host: string | undefined): void {
+    if (entry.pin !== undefined || host === undefined) return;
+    entry.pin = host;
+    this.steered.add(entry);
   }
 
   private create(snapshot: PlatformSnapshot, fresh: readonly Candidate[]): void {
@@ -273,7 +281,7 @@ class Assigner {
         this.given.findings.refuse(vm, "placement.host", `Its disks are on ${home}. Create it there, then pin it.`);
       }
       if (home && !leftovers && entry.pin === undefined && !this.reviewedHost(candidate)) mayGoElsewhere.add(candidate);
-      entry.pin ??= (leftovers && home) ?? this.reviewedHost(candidate) ?? home ?? undefined;
+      this.steer(entry, (leftovers && home) ?? this.reviewedHost(candidate) ?? home ?? undefined);
       entry.diskGiB = Math.max(0, entry.diskGiB - (member.guest?.hostDiskMiB ?? 0) / 1024);
       entries.set(candidate, entry);
       snapshot.vms.push(entry);
@@ -303,7 +311,16 @@ class Assigner {
     }
   }
 
+  /** A pinned VM is lost with its host, so under `tolerate` the others are placed once the steered ones have shed their pins. */
   private place(entries: Map<Candidate, PlacementVm>, extra: PlacementVm[] = []): [Candidate, Unplaced][] {
+    if (!this.given.options.tolerate) return this.placeAtOnce(entries, extra);
+    const isFree = ([, { pin }]: [Candidate, PlacementVm]): boolean => pin === undefined;
+    const [free, pinned] = [[...entries].filter(isFree), [...entries].filter((it) => !isFree(it))];
+    const turns = pinned.some(([, entry]) => this.steered.has(entry)) ? [pinned, free] : [entries];
+    return turns.flatMap((turn) => this.placeAtOnce(new Map(turn), extra));
+  }
+
+  private placeAtOnce(entries: Map<Candidate, PlacementVm>, extra: PlacementVm[]): [Candidate, Unplaced][] {
     if (entries.size === 0 || !this.snapshot) return [];
     const { hosts, vms } = this.snapshot;
     const byName = new Map([...entries].map(([candidate, entry]) => [entry.name, { candidate, entry }]));
@@ -316,6 +333,7 @@ class Assigner {
       const placed = byName.get(name);
       if (!placed) return;
       placed.entry.host = host;
+      if (this.steered.delete(placed.entry)) placed.entry.pin = undefined;
       this.result.destinations.set(placed.candidate, { host, why: placement.why[index] ?? null });
     });
     return placement.unplaced.flatMap((unplaced): [Candidate, Unplaced][] => {
