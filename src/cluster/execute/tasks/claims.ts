@@ -1,8 +1,17 @@
 import { DroverError } from "../../../base/errors.js";
 import { allSlots, heldIn, markNicsOf } from "../../../plan/fleet/nics.js";
-import { addressesIn } from "../../../plan/state/world.js";
+import { addressesIn, type Claim } from "../../../plan/state/world.js";
 import type { ConvergeTask } from "../../../plan/task.js";
-import type { Executing } from "../writes.js";
+import type { Session } from "../../session.js";
+import { type Executing, release } from "../writes.js";
+
+/** A run that was cut off may have drawn this very address for the VM, under a claim that no mark came to name. */
+async function releaseHolderOf(address: string, claims: readonly Claim[], session: Session): Promise<void> {
+  for (const claim of claims) {
+    const value = await session.runtime.registry.lookup(claim.pool, claim.key, { signal: session.signal });
+    if (value === address) await release(session, [claim]);
+  }
+}
 
 /** Takes the task's addresses from their pools. It gives those that the pools chose, by claim. */
 export async function claimAddresses(
@@ -34,9 +43,14 @@ export async function claimAddresses(
     allocated.set(claim, value);
   }
   const held = addressesIn(recipe.have?.mark ?? { nics: [] });
+  const revertsTo = recipe.have?.mark?.pending?.before?.nics ?? [];
+  const used = new Set([...held, ...addressesIn({ nics: [...wanted, ...revertsTo] })].map(({ claim }) => claim));
+  const unwanted = member.record?.claims.filter(({ key }) => !used.has(key)) ?? [];
   for (const { pool, claim, address } of addressesIn({ nics: wanted })) {
     if (pool === undefined || claim === undefined || address === undefined || !runtime.pools.has(pool)) continue;
     if (held.some((it) => it.pool === pool && it.claim === claim && it.address === address)) continue;
+    const earlier = unwanted.filter((it) => it.pool === pool);
+    await releaseHolderOf(address, earlier, session);
     assertActive();
     await runtime.registry.reserve(pool, claim, address, { signal });
   }
