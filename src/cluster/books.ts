@@ -23,6 +23,7 @@ const vmRecordSchema: z.ZodMiniType<VmRecord> = z.object({
   claims: z.array(z.object({ pool: text, key: text })),
   takeover: z.optional(text),
   abandons: z.optional(text),
+  isRemade: z.optional(z.boolean()),
 });
 
 const outageSchema: z.ZodMiniType<Outage> = z.object({

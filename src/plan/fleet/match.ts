@@ -147,7 +147,8 @@ function findExisting(
   const twin = strangers.get(`name:${vm.name}`)?.find(({ unreadableMark: it }) => it && it.fleet === undefined);
   if (twin) return { blocked: describeUnreadable(twin) };
   if (!presence && census.doubt) return { blocked: census.doubt };
-  return findAdoptee(vm, strangers, world, presence?.record?.created ? presence.record.mark : undefined);
+  const record = presence?.record;
+  return findAdoptee(vm, strangers, world, record?.created || record?.isRemade ? record.mark : undefined);
 }
 
 /** What an adopted VM takes over from the mark of a machine that it is not: only the addresses that it shows. */

@@ -45,6 +45,8 @@ export interface VmRecord {
   takeover?: string;
   /** The gone host whose disks its creation gives up. It stays set until the new VM has been seen. */
   abandons?: string;
+  /** It is being made in place of a VM that existed. It stays set until the new VM has been seen. */
+  isRemade?: boolean;
 }
 
 /** What the store knows of a host that has stopped answering. It ends once the host is back and clean. */

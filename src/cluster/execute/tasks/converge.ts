@@ -105,10 +105,11 @@ export class Converge implements Handler {
     const claims = uniqueClaims([...(record?.claims ?? []), ...claimsOf(mark)]);
     const keys = [...new Set([vm.key, ...(have?.mark ? [have.mark.key] : [])])];
     const abandons = goneHostOf(record, new Set(this.session.runtime.settings.goneHosts));
+    const isRemade = (!have && (record?.created || record?.isRemade)) || undefined;
     const known =
       guest?.mark && have
         ? recordOf(guest, guest.mark)
-        : { name: vm.name, driver, id, host, created: false, cpus, memoryMiB, mark, abandons };
+        : { name: vm.name, driver, id, host, created: false, cpus, memoryMiB, mark, abandons, isRemade };
     await saveRecord(this.session, this.member, { ...known, keys, claims });
   }
 
