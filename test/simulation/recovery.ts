@@ -45,6 +45,16 @@ interface Remedy {
   act(world: World, order: Order, refusal: string): Promise<Order>;
 }
 
+async function applyUnpinnedFirst(this: Remedy, world: World, order: Order): Promise<Order> {
+  const wishes = order.wishes.map((wish) => ({ ...wish, pin: undefined }));
+  await applyAtLast(
+    world,
+    { ...order, wishes },
+    REMEDIES.filter((it) => it !== this),
+  );
+  return order;
+}
+
 const REMEDIES: Remedy[] = [
   {
     refusal: /^no-capacity|fits no host/,
@@ -84,15 +94,13 @@ const REMEDIES: Remedy[] = [
   {
     refusal: /pinned elsewhere.*awaits its health gate\. Finish that first/,
     hasCause: ({ checker }) => checker.hasPlanned(({ action }) => action === "update" || action === "replace"),
-    async act(world, order) {
-      const wishes = order.wishes.map((wish) => ({ ...wish, pin: undefined }));
-      await applyAtLast(
-        world,
-        { ...order, wishes },
-        REMEDIES.filter((it) => it !== this),
-      );
-      return order;
-    },
+    act: applyUnpinnedFirst,
+  },
+  {
+    refusal: /Its disks are on \w+\. Create it there, then pin it/,
+    hasCause: ({ checker }) =>
+      checker.hasPlanned(({ action }, by) => action === "delete" && by.wishes.some(({ keptDisk }) => keptDisk)),
+    act: applyUnpinnedFirst,
   },
   {
     refusal: /shows no address of this pool|has lost its mark|would have to move\. Adopt it/,

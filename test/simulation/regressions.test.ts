@@ -59,6 +59,17 @@ describe("a migration that was cut off", () => {
     expect(vm("db")).toMatchObject({ host: "a", memoryMiB: 50 * 1024 });
   });
 
+  it("names the disks that go with its target, if that is gone for good", async () => {
+    const { open, lab, clock, db } = await underWay();
+    await clock.advance(10_000);
+    lab.powerOff("b");
+    const cluster = open({ goneHosts: ["b"] });
+    expect((await cluster.plan(vmFleet(db))).steps).toMatchObject([
+      { action: "create", loses: [expect.stringMatching(/\bb\b/)] },
+    ]);
+    expect((await failure(cluster.apply(vmFleet(db)))).code).toBe("data-loss");
+  });
+
   it("ends although the host that it left is gone for good", async () => {
     const { cluster, open, lab, clock } = setUp({ migrationTime: "10s" });
     const pinned = (host: string) => vmFleet({ name: "db", placement: { host } });
@@ -72,6 +83,38 @@ describe("a migration that was cut off", () => {
     const { warnings } = await open({ goneHosts: ["a"] }).apply(pinned("b"));
     expect(warnings.join()).toMatch(/db stays on b.*a is gone/);
     expect((await cluster.plan(pinned("b"))).steps).toEqual([]);
+  });
+});
+
+describe("a creation that was cut off before its VM was made", () => {
+  const refuseCreates = (lab) =>
+    lab.intercept((call, next) => (call.op === "converge" ? Promise.reject(new Error("no")) : next()));
+
+  it("counts under tolerate when the group then grows", async () => {
+    const hosts = ["a", "b"].map((name) => ({ name, cpus: 16, memory: "5GiB" }));
+    const { open, lab } = setUp({ hosts });
+    const cluster = open({ placement: { tolerate: { hosts: 1 }, reserve: { memory: "0MiB" } } });
+    const vm = { image: "debian", memory: "2GiB", storage: "shared", failover: true };
+    const web = (count: number) => ({ name: "shop", groups: [{ name: "web", count, vm }] });
+    const allow = refuseCreates(lab);
+    await failure(cluster.apply(web(2)));
+    allow();
+    expect((await failure(cluster.apply(web(3)))).message).toMatch(/web-3 fits no host.*would break tolerate/s);
+    await cluster.apply(web(2));
+  });
+
+  it("does not turn into the adoption of a stranger that has got the id of the VM before it", async () => {
+    const { cluster, lab } = setUp();
+    const id = lab.add({ name: "db", host: "a" });
+    const fleet = vmFleet({ name: "db", adopt: { id }, networks: null });
+    await cluster.apply(fleet);
+    lab.delete(id);
+    lab.add({ name: "stranger", host: "a", id });
+    const allow = refuseCreates(lab);
+    await failure(cluster.apply(fleet));
+    allow();
+    expect((await cluster.apply(fleet)).steps).toMatchObject([{ action: "create" }]);
+    expect(lab.truth().find((vm) => vm.id === id)).toMatchObject({ name: "stranger", key: null });
   });
 });
 
@@ -228,6 +271,14 @@ describe("a history that once broke a promise", () => {
     const world = { uniqueIds: false, hosts: 2, latencyMs: 0, bootSeconds: 3, firstFaults, rounds };
     const neighbour = { ...group, ...flags, count: 1, addressing: "declared MAC" };
     expect(await simulate({ ...world, groups: [{ ...group, ...flags }], neighbour } as History)).toBeUndefined();
+  });
+
+  it("adopts a VM again whose address the store knows only by the claim of its creation", async () => {
+    const rounds = [
+      { ...apply("nothing"), operation: "disown", pick: 1 },
+      { ...apply("resize"), prelude: ["restored store"] },
+    ];
+    expect(await play({ tolerant: true }, rounds, [fault("crash", 4, 0)], 3)).toBeUndefined();
   });
 
   it("gives nobody that address while the host of its holder is silent", async () => {
