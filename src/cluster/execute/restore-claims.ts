@@ -4,9 +4,9 @@ import type { Mark, MarkAddress } from "../../model/mark.js";
 import { isDeleting } from "../../model/pending.js";
 import type { Pools } from "../../plan/fleet/recipe.js";
 import { isCopy, isMarked, type MarkedGuest } from "../../plan/state/presence.js";
-import { addressesIn, type Claim, guestsOf, type World } from "../../plan/state/world.js";
+import { addressesIn, type Claim, type Guest, guestsOf, type World } from "../../plan/state/world.js";
 import type { Member } from "../../plan/task.js";
-import type { Survey } from "../observe/world.js";
+import { orSilent, type Survey } from "../observe/world.js";
 import type { Session } from "../session.js";
 import { release } from "./writes.js";
 
@@ -30,6 +30,8 @@ export interface Contested extends Claim {
   name: string;
   uid: string;
   address: string;
+  /** The VM as it was seen, if another fleet may have it. */
+  guest: Guest | undefined;
 }
 
 /** Whether the pool has taken the address. */
@@ -44,13 +46,24 @@ async function enter(session: Session, { pool, key, address }: Contested): Promi
   }
 }
 
+/** Another fleet's runner may have deleted it meanwhile, and nobody would free its address a second time. */
+async function isGone(session: Session, { uid, guest }: Contested): Promise<boolean> {
+  if (!guest) return false;
+  const { found, silent } = await orSilent(
+    session,
+    session.lookup(guest.driver, [{ uid, id: guest.id, host: guest.host }]),
+  );
+  return silent.length === 0 && !found.some(({ mark, phase }) => mark?.uid === uid && phase !== "retained");
+}
+
 /** Tries again after the work, which may have dropped the outdated record that had the address. It gives the warnings. */
 export async function reclaim(session: Session, contested: Contested[], members: readonly Member[]): Promise<string[]> {
   const warnings: string[] = [];
   for (const it of contested) {
     const member = members.find(({ uid }) => uid === it.uid);
     const isHeld = addressesIn(member?.record?.mark ?? { nics: [] }).some(({ address }) => address === it.address);
-    if ((member && !isHeld) || (await enter(session, it).catch(() => false))) continue;
+    const isUnused = member ? !isHeld : await isGone(session, it).catch(() => false);
+    if (isUnused || (await enter(session, it).catch(() => false))) continue;
     warnings.push(`${it.name} uses ${it.address}, which the store has given to another. Change one of them.`);
   }
   return warnings;
@@ -95,7 +108,7 @@ export async function restoreClaims(
   const { runtime } = session;
   // A restored store may hold, for a VM that is gone, an address that another fleet's VM has had since.
   const missing = [...censuses.values()].flatMap(({ byUid }) =>
-    [...byUid.values()].filter(({ status }) => status === "absent"),
+    [...byUid.values()].filter(({ status }) => status === "absent" || status === "retained"),
   );
   const vacated = new Set(
     missing.flatMap(({ record }) => addressesIn(record?.mark ?? { nics: [] }).flatMap(({ address }) => address ?? [])),
@@ -114,6 +127,7 @@ export async function restoreClaims(
     }),
   );
   const holders = [...new Set([...foreign, ...own])];
+  const foreignByUid = new Map(foreign.map((guest) => [guest.mark.uid, guest]));
   const contested: Contested[] = [];
   for (const [pool, { kind }] of runtime.pools) {
     const held = holders.flatMap(({ name, mark }) =>
@@ -136,7 +150,7 @@ export async function restoreClaims(
     }
     await mapLimited(held, STORE_WRITES_AT_ONCE, async ({ name, mark, claim, address }) => {
       if (claim === undefined || address === undefined || known.get(claim) !== undefined) return;
-      const entry = { name, uid: mark.uid, pool, key: claim, address };
+      const entry = { name, uid: mark.uid, pool, key: claim, address, guest: foreignByUid.get(mark.uid) };
       if (!(await enter(session, entry))) contested.push(entry);
     });
   }
