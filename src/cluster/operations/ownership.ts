@@ -155,6 +155,13 @@ export async function resolve(runtime: Runtime, fleet: string, key: string, opti
       if (copy.mark && copy.mark.uid !== previous.uid)
         await saveRecord(session, { ...owner, uid: copy.mark.uid }, undefined);
     }
+    if (
+      presence.record &&
+      presence.record.mark.uid !== previous.uid &&
+      presence.status === "conflict" &&
+      presence.unmarked
+    )
+      await forget(session, recordedMember(presence.record), presence.unmarked.id, presence.record.mark);
     const generation = 1 + Math.max(...[presence.record, ...copies].map((it) => it?.mark?.generation ?? 0));
     const heldOn = kept.state === "running" ? undefined : (kept.host ?? undefined);
     const mark = { ...previous, id: kept.id, generation, store: storeId, heldOn };

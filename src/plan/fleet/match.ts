@@ -140,7 +140,8 @@ function findExisting(
   { census, world }: MatchInput,
 ): Finding {
   if (presence?.status === "present") return { guest: presence.guest };
-  if (presence?.status === "conflict" && presence.unmarked && vm.adopt) return { guest: presence.unmarked };
+  if (presence?.status === "conflict" && presence.unmarked && presence.copies.length === 1 && vm.adopt)
+    return { guest: presence.unmarked };
   if (presence?.status === "unknown" || presence?.status === "conflict") return { blocked: presence.reason };
   // Its addresses were freed, and a store that cannot vouch may not know who has them now.
   if (presence?.status === "retained") return census.doubt === undefined ? undefined : { blocked: census.doubt };

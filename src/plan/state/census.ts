@@ -167,6 +167,9 @@ function settleKey(census: Census, key: string, presences: Presence[]): void {
   if (present.length > 1) {
     const reason = `Several VMs have this key: ${describeCopies(present)}. Choose with cluster.resolve().`;
     census.byKey.set(key, { status: "conflict", reason, copies: present });
+  } else if (first?.status === "conflict" && first.unmarked && present[0]) {
+    const reason = `VM ${describeCopies([first.unmarked])} has lost its mark, and VM ${describeCopies(present)} has had the key since. Disown the key to let the first go, or choose with cluster.resolve().`;
+    census.byKey.set(key, { ...first, reason, copies: [first.unmarked, ...present] });
   } else if (first) {
     census.byKey.set(key, first);
     if (first.status === "conflict" || first.status === "unknown") return;
