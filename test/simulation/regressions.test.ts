@@ -118,6 +118,64 @@ describe("a creation that was cut off before its VM was made", () => {
   });
 });
 
+describe("a store from before a VM was disowned and its key got another", () => {
+  async function restored() {
+    const world = setUp();
+    const { cluster, store, open, vm } = world;
+    await cluster.apply(vmFleet({ name: "old", key: "db" }));
+    const backup = memoryStore();
+    for (const { key, value } of await store.list("")) await backup.compareAndSwap(key, undefined, value);
+    await cluster.disown("shop", "db");
+    const fleet = vmFleet({ name: "new", key: "db" });
+    await cluster.apply(fleet);
+    const keys = () => [vm("old").key, vm("new").key];
+    return { ...world, cluster: open({ store: backup }), fleet, keys };
+  }
+
+  it("does not let the first be adopted beside the second", async () => {
+    const { cluster, vm, keys } = await restored();
+    const { message } = await failure(cluster.apply(vmFleet({ name: "old", key: "db", adopt: { id: vm("old").id } })));
+    expect(message).toMatch(/has lost its mark, and VM .* has had the key since/);
+    expect(keys()).toEqual([null, "db"]);
+  });
+
+  it.each([
+    ["disown", ({ cluster }) => cluster.disown("shop", "db")],
+    ["resolve", ({ cluster, vm }) => cluster.resolve("shop", "db", { keep: { id: vm("new").id } })],
+  ])("is settled for the second by %s", async (_, settle) => {
+    const world = await restored();
+    await settle(world);
+    expect((await world.cluster.apply(world.fleet)).steps).toEqual([]);
+    expect(world.keys()).toEqual([null, "db"]);
+  });
+
+  it("is settled for the first by resolve", async () => {
+    const { cluster, vm, keys } = await restored();
+    await cluster.resolve("shop", "db", { keep: { id: vm("old").id } });
+    expect((await cluster.apply(vmFleet({ name: "old", key: "db" }))).steps).toEqual([]);
+    expect(keys()).toEqual(["db", null]);
+  });
+});
+
+it("gives back to its user an address that a restored store has for a VM of which only disks are left", async () => {
+  const { cluster, store, open, vm } = setUp();
+  const shop = vmFleet({ name: "db", disks: [{ name: "data", size: "1GiB", keep: true }] });
+  await cluster.apply(shop);
+  const [address] = vm("db").addresses;
+  const backup = memoryStore();
+  for (const { key, value } of await store.list("")) await backup.compareAndSwap(key, undefined, value);
+  await cluster.destroy("shop");
+  await cluster.apply({
+    ...vmFleet({ name: "cms", networks: [{ network: "br0", pool: "lan", address }] }),
+    name: "blog",
+  });
+
+  const later = open({ store: backup });
+  await later.apply(shop);
+  const taken = (await later.registry.list("lan")).map(({ value }) => value);
+  expect(taken.sort()).toEqual([...vm("cms").addresses, ...vm("db").addresses].sort());
+});
+
 describe("a member that a stopped rollout puts back", () => {
   it("does not join the balancer if it was never created", async () => {
     const { cluster, clock } = setUp();

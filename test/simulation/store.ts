@@ -2,6 +2,7 @@ import { DroverError, memoryStore, type Store, type StoreEntry } from "drover";
 import type { World } from "./world.js";
 
 const VM_RECORDS = "fleets/vms/";
+const ADDRESS = /(\d+\.){3}\d+|2001:[\da-f:]+/g;
 
 /** The cluster's store, and the mishaps that befall it between operations. */
 export class Stores {
@@ -14,7 +15,7 @@ export class Stores {
   restoredFrom: number | undefined;
   restoredAt = 0;
   private inner = memoryStore();
-  private readonly backups: { entries: StoreEntry[]; writes: number }[] = [];
+  private readonly backups: { entries: StoreEntry[]; writes: number; isAfterLoss: boolean }[] = [];
   private readonly damaged = new Set<string>();
 
   constructor(private readonly world: World) {
@@ -35,7 +36,7 @@ export class Stores {
   }
 
   async backUp(): Promise<void> {
-    this.backups.push({ entries: await this.inner.list(""), writes: this.world.writes });
+    this.backups.push({ entries: await this.inner.list(""), writes: this.world.writes, isAfterLoss: this.hasLost });
   }
 
   /** Puts an empty store in its place, or else one of its backups. */
@@ -43,9 +44,18 @@ export class Stores {
     this.inner = memoryStore();
     this.current = this.watched(this.inner);
     this.noteLoss();
-    const { entries = [], writes } = backup === undefined ? {} : this.backups[backup % this.backups.length]!;
+    const {
+      entries = [],
+      writes,
+      isAfterLoss,
+    } = backup === undefined ? {} : this.backups[backup % this.backups.length]!;
     [this.restoredFrom, this.restoredAt] = [writes, this.world.writes];
     for (const { key, value } of entries) await this.inner.compareAndSwap(key, undefined, value);
+    // A backup from just after a loss may have the address of a VM that has gone since, and no record of that VM.
+    const textUnder = (prefix: string): string => JSON.stringify(entries.filter(({ key }) => key.startsWith(prefix)));
+    const [used, records] = [this.world.members().flatMap(({ addresses }) => addresses), textUnder(VM_RECORDS)];
+    for (const [address] of textUnder("pools/").matchAll(ADDRESS))
+      if (!used.includes(address) && !records.includes(`"${address}"`) && isAfterLoss) this.world.stranded.add(address);
   }
 
   /** Deletes one VM's record, or leaves rubbish in its place. */
@@ -58,7 +68,7 @@ export class Stores {
     const used = this.world.members().flatMap(({ addresses }) => addresses);
     // In a backup it may be that of an earlier VM, whose addresses the pools still hold in its name.
     const earlier = this.restoredFrom === undefined ? "" : JSON.stringify(record.value);
-    for (const [address] of JSON.stringify(await this.inner.list("pools/")).matchAll(/(\d+\.){3}\d+|2001:[\da-f:]+/g))
+    for (const [address] of JSON.stringify(await this.inner.list("pools/")).matchAll(ADDRESS))
       if (!used.includes(address) || earlier.includes(`"${address}"`)) this.world.stranded.add(address);
     if (leavesRubbish) this.damaged.add(record.key);
     await this.inner.compareAndSwap(record.key, record.version, leavesRubbish ? "rubbish" : undefined);

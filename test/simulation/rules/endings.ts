@@ -58,7 +58,8 @@ export function judgeEnding(checker: Checker, actor: Actor, { result, error }: E
   if (actor.operation === "destroy") {
     const left = checker.world
       .members()
-      .filter(({ fleet, key }) => fleet === actor.fleet && !actor.memberAt(key!)?.handsOff);
+      .filter(({ fleet, key }) => fleet === actor.fleet && !actor.memberAt(key!)?.handsOff)
+      .filter((vm) => !(actor.silentHosts.has(vm.host) && checker.identity.isBackupUnnoticeable(actor, vm)));
     checker.demand(left.length === 0, SUCCESS, `a destroy left ${left.map(({ key }) => lineageOf(key!))}`);
   }
 }

@@ -68,7 +68,7 @@ export class Identity {
   }
 
   /** Nothing that answers has changed since the backup, so nothing shows that the store is behind. */
-  private isBackupUnnoticeable({ silentHosts }: Actor, newcomer: Newcomer): boolean {
+  isBackupUnnoticeable({ silentHosts }: Actor, newcomer: Newcomer): boolean {
     const { restoredFrom, restoredAt } = this.checker.world.stores;
     const isAhead = (id: string): boolean =>
       this.changedAt.get(id)?.some((at) => at > restoredFrom! && at <= restoredAt) ?? false;

@@ -89,9 +89,11 @@ export function judgeReview(checker: Checker, change: Change): void {
       steps.some(({ host }) => host === now.host),
       `was put on ${now.host}`,
     );
-  // A VM that was down before its change is only stopped again to be reverted.
-  const isStarted = steps.some(({ changes }) => changes.some(({ field, to }) => field === "state" && to === "running"));
-  if (isStopped(change) && !(isStarted && actor.hasFailure && actor.wishFor(key)?.revert))
+  // A VM that was down before its change, or whose change an earlier run made, is only stopped again to be reverted.
+  const isAtGate = steps.some(({ changes }) =>
+    changes.some(({ field, to }) => field === "unfinished" || (field === "state" && to === "running")),
+  );
+  if (isStopped(change) && !(isAtGate && actor.hasFailure && actor.wishFor(key)?.revert))
     demand(
       steps.some(({ downtime }) => downtime === "restart" || downtime === "stop"),
       "was stopped",
