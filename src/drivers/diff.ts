@@ -3,6 +3,7 @@ import { type Json, sameJson } from "../base/json.js";
 import { formatSize } from "../base/units.js";
 import { type Change, type Downtime, isDisruptive, worstDowntime } from "../model/change.js";
 import { describeLoss, type Loss } from "../model/loss.js";
+import { pendingMove } from "../model/pending.js";
 import type { Diff, Refusal, Wanted, WantedNic } from "./driver.js";
 import type { Found, FoundNic } from "./observed.js";
 
@@ -68,8 +69,9 @@ export function compareVm(have: Found, want: Wanted): Difference[] {
   compare("autostart", have.autostart ?? false, vm.autostart);
   compare("tags", [...have.tags].sort(), vm.tags);
   compare("description", (have.description ?? "").trimEnd(), vm.description?.trimEnd());
-  // A migration pauses its guest for a moment.
-  if (have.phase !== "busy") compare("state", have.state, vm.state);
+  // A migration pauses its guest for a moment. One that stops it says in the mark whether to start it again.
+  const staysStopped = have.state === "stopped" && pendingMove(have.mark)?.resume === false;
+  if (have.phase !== "busy" || staysStopped) compare("state", have.state, vm.state);
   if (have.phase === "partial") {
     found.push({ kind: "unfinished", field: "unfinished", from: have.reason ?? "an earlier change", to: null });
   }
