@@ -58,8 +58,13 @@ function findBreach(task: Task, vm: DesiredVm | undefined, declared: DesiredFlee
 export function findForbiddenLosses(tasks: readonly Task[], declared: DesiredFleet | undefined): Problem[] {
   const losing = tasks.filter(({ step }) => step.loses.length > 0);
   if (losing.length === 0) return [];
-  const vms = new Map(declared?.groups.flatMap(({ members }) => members.map((vm) => [vm.key, vm] as const)));
-  return losing.flatMap((task) => findBreach(task, vms.get(task.step.key), declared) ?? []);
+  const all = declared?.groups.flatMap(({ members }) => members) ?? [];
+  const vms = new Map(all.map((vm) => [vm.key, vm]));
+  const renamedFrom = (task: Task): DesiredVm | undefined =>
+    task.kind === "remove" && task.isSuperseded
+      ? all.find(({ formerly }) => formerly.includes(task.step.key))
+      : undefined;
+  return losing.flatMap((task) => findBreach(task, vms.get(task.step.key) ?? renamedFrom(task), declared) ?? []);
 }
 
 /**
