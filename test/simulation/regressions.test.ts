@@ -59,6 +59,21 @@ describe("a migration that was cut off", () => {
     expect(vm("db")).toMatchObject({ host: "a", memoryMiB: 50 * 1024 });
   });
 
+  it("is followed by a start if the VM has stopped meanwhile", async () => {
+    const { cluster, lab, db, vm } = await underWay();
+    lab.setState("db", "stopped");
+    await cluster.apply(vmFleet(db));
+    expect(vm("db").state).toBe("running");
+  });
+
+  it("never arrives if a host loses power meanwhile, even for a moment", async () => {
+    const { lab, clock, vm } = await underWay();
+    lab.powerOff("a");
+    lab.powerOn("a");
+    await clock.advance(10_000);
+    expect(vm("db").host).toBe("a");
+  });
+
   it("names the disks that go with its target, if that is gone for good", async () => {
     const { open, lab, clock, db } = await underWay();
     await clock.advance(10_000);
@@ -337,6 +352,16 @@ describe("a history that once broke a promise", () => {
       { ...apply("resize"), prelude: ["restored store"] },
     ];
     expect(await play({ tolerant: true }, rounds, [fault("crash", 4, 0)], 3)).toBeUndefined();
+  });
+
+  it("lets a renamed VM's declaration lift protect from the record of its lost predecessor", async () => {
+    const rounds = [
+      { ...apply("nothing"), prelude: ["gone host", "lost record"], pick: 9 },
+      { ...apply("rename"), prelude: ["restored store"] },
+    ];
+    const world = { uniqueIds: false, hosts: 2, latencyMs: 0, bootSeconds: 3, firstFaults: [], rounds };
+    const [groups, neighbour] = [[{ ...group, ...flags, protect: true }], { ...group, ...flags, count: 1 }];
+    expect(await simulate({ ...world, groups, neighbour } as History)).toBeUndefined();
   });
 
   it("gives nobody that address while the host of its holder is silent", async () => {

@@ -79,6 +79,8 @@ export class Hardware {
   readonly unreachable = new Set<string>();
   readonly cutOff = new Set<string>();
   readonly poweredOff = new Set<string>();
+  /** The host of each loss of power so far. */
+  readonly powerCuts: string[] = [];
   /** What guests have written, by the disk's id. */
   readonly contents = new Map<string, string>();
   readonly watchers = new Set<() => void>();

@@ -91,6 +91,7 @@ export function memoryDriver(options: MemoryDriverOptions): MemoryLab {
   const machinesOn = (host: string): Machine[] => [...hardware.machines].filter((it) => it.host === host && !it.isHusk);
   const powerOff = (host: string): void => {
     hardware.setHost(host, "poweredOff", true);
+    hardware.powerCuts.push(host);
     for (const machine of machinesOn(host)) hardware.halt(machine);
     hardware.changed();
   };

@@ -177,11 +177,15 @@ export function createOperations(hardware: Hardware, images: StoredImages): Oper
       reach(hardware.checkHost(to));
       const machine = mobility === "cold" ? await shutDown(have, context) : own(have, context);
       const ms = parseDuration(options.migrationTime ?? "0s");
-      // The platform finishes a migration even if its client dies.
+      const ends = [machine.host, to];
+      const powerCuts = (): number => hardware.powerCuts.filter((host) => ends.includes(host)).length;
+      const cutsBefore = powerCuts();
+      // The platform finishes a migration even if its client dies, but not if either host lost power meanwhile.
       const arrival = new Promise<void>((resolve) => {
         const arrive = (): void => {
           machine.isMigrating = false;
-          if (![machine.host, to].some((host) => hardware.poweredOff.has(host))) hardware.relocate(machine, to);
+          const isOff = [machine.host, to].some((host) => hardware.poweredOff.has(host));
+          if (!isOff && powerCuts() === cutsBefore) hardware.relocate(machine, to);
           hardware.changed();
           resolve();
         };
